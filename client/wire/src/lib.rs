@@ -1,0 +1,1 @@
+//! The native protocol of Heatsink: frames, slots and routing.

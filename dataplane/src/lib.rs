@@ -1,0 +1,1 @@
+//! A key-value server that stays fast when all traffic lands on one key.

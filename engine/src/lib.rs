@@ -1,0 +1,1 @@
+//! One shard of a Heatsink node: keyspace, write merging, log and LSM store.
