@@ -1,1 +1,3 @@
 //! A key-value server that stays fast when all traffic lands on one key.
+
+pub mod settings;

@@ -1,0 +1,249 @@
+//! The one list of settings.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use super::format::{Address, Choice, Folder, Format, GB, Integer, Invalid, KB, MB, Size};
+use super::machine;
+
+/// The most reactors that one server runs.
+pub const MAX_CORES: usize = 256;
+
+/// Where a node keeps its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    /// In memory, with every write on disk before it is acknowledged.
+    Durable,
+    /// In memory only.
+    Memory,
+}
+
+const ENGINES: Choice<Engine> = Choice(&[("durable", Engine::Durable), ("memory", Engine::Memory)]);
+
+impl fmt::Display for Engine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&ENGINES.show(self))
+    }
+}
+
+/// One setting with its type erased, so that every source can treat all alike.
+pub(super) struct Setting {
+    field: &'static str,
+    pub name: &'static str,
+    doc: &'static [&'static str],
+    /// Whether `CONFIG SET` may change it.
+    pub live: bool,
+    pub placeholder: &'static str,
+    pub accepts: fn() -> String,
+    pub default_in_words: fn() -> String,
+    pub show: fn(&Values) -> String,
+    pub assign: fn(&mut Values, &[u8]) -> Result<(), Invalid>,
+}
+
+impl Setting {
+    pub fn variable(&self) -> String {
+        format!("HEATSINK_{}", self.field.to_ascii_uppercase())
+    }
+
+    pub fn meaning(&self) -> String {
+        self.doc.concat().trim().to_owned()
+    }
+}
+
+/// A default that depends on the machine is followed by `=> "what the manual calls it"`.
+macro_rules! declare {
+    ($(
+        $(#[doc = $doc:literal])+
+        $field:ident: $type:ty {
+            name: $name:literal,
+            format: $format:expr,
+            default: $default:expr $(=> $words:literal)?,
+            live: $live:literal,
+        }
+    )+) => {
+        /// A value for every setting.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct Values {
+            $($(#[doc = $doc])+ pub $field: $type,)+
+        }
+
+        impl Default for Values {
+            fn default() -> Self {
+                Self { $($field: $default,)+ }
+            }
+        }
+
+        pub(super) const SETTINGS: &[Setting] = &[$(Setting {
+            field: stringify!($field),
+            name: $name,
+            doc: &[$($doc),+],
+            live: $live,
+            placeholder: placeholder::<$type, _>(&$format),
+            accepts: || Format::<$type>::accepts(&$format),
+            default_in_words: || declare!(@words $type, $format, $default $(, $words)?),
+            show: |values| $format.show(&values.$field),
+            assign: |values, text| $format.parse(text).map(|value| values.$field = value),
+        },)+];
+    };
+    (@words $type:ty, $format:expr, $default:expr) => {
+        format!("`{}`", Format::<$type>::spell(&$format, &$default))
+    };
+    (@words $type:ty, $format:expr, $default:expr, $words:literal) => {
+        $words.to_owned()
+    };
+}
+
+const fn placeholder<T, F: Format<T>>(_: &F) -> &'static str {
+    F::PLACEHOLDER
+}
+
+declare! {
+    /// The address to listen on. It must be a loopback address, as there are no passwords.
+    bind: IpAddr {
+        name: "bind",
+        format: Address,
+        default: IpAddr::V4(Ipv4Addr::LOCALHOST),
+        live: false,
+    }
+    /// The TCP port for RESP and the native protocol. `0` takes a free port, which the start-up
+    /// line names.
+    port: u16 {
+        name: "port",
+        format: Integer(0, 65_535),
+        default: 6379,
+        live: false,
+    }
+    /// How many reactors to run, each with one shard. It may exceed the CPUs, and may differ
+    /// between starts on one folder.
+    cores: usize {
+        name: "cores",
+        format: Integer(1, MAX_CORES as u64),
+        default: machine::allowed_cpus().min(MAX_CORES) => "all allowed CPUs",
+        live: false,
+    }
+    /// `durable` acknowledges a write once it is on disk. `memory` keeps nothing across a restart.
+    engine: Engine {
+        name: "engine",
+        format: ENGINES,
+        default: Engine::Durable,
+        live: false,
+    }
+    /// The durable engine's data folder. It is made if absent, and locked while in use.
+    dir: PathBuf {
+        name: "dir",
+        format: Folder,
+        default: PathBuf::from("heatsink-data"),
+        live: false,
+    }
+    /// The memory that keys and values may take, over all cores. `0` is no limit.
+    maxmemory: u64 {
+        name: "maxmemory",
+        format: Size(0, u64::MAX),
+        default: machine::memory_bytes().map_or(0, |bytes| bytes / 2)
+            => "half of the RAM or cgroup limit",
+        live: true,
+    }
+    /// The most connections open at once. One more gets an error and is closed.
+    maxclients: usize {
+        name: "maxclients",
+        format: Integer(1, u32::MAX as u64),
+        default: 10_000,
+        live: true,
+    }
+    /// How many microseconds a write to a hot key waits for others to share its flush. `0` flushes
+    /// as soon as the log can take it.
+    merge_window_us: u64 {
+        name: "merge-window-us",
+        format: Integer(0, 1_000_000),
+        default: 100,
+        live: true,
+    }
+    /// How many writes to one key force a flush before the window ends. `0` is no cap.
+    merge_max_writes: u32 {
+        name: "merge-max-writes",
+        format: Integer(0, u32::MAX as u64),
+        default: 0,
+        live: true,
+    }
+    /// How many bytes a core logs before it checkpoints them into its tree. Less shortens
+    /// recovery; more saves disk writes.
+    checkpoint_bytes: u64 {
+        name: "checkpoint-bytes",
+        format: Size(256 * KB, 16 * GB),
+        default: 64 * MB,
+        live: false,
+    }
+    /// The period, in milliseconds, over which each key's traffic is counted.
+    hot_period_ms: u64 {
+        name: "hot-period-ms",
+        format: Integer(10, 60_000),
+        default: 250,
+        live: true,
+    }
+    /// The requests a second at which a key is hot.
+    hot_requests_per_sec: u64 {
+        name: "hot-requests-per-sec",
+        format: Integer(1, 1_000_000_000_000),
+        default: 5000,
+        live: true,
+    }
+    /// The bytes a second at which a key is hot.
+    hot_bytes_per_sec: u64 {
+        name: "hot-bytes-per-sec",
+        format: Size(1, 1024 * 1024 * GB),
+        default: 20 * MB,
+        live: true,
+    }
+}
+
+/// The server was asked to listen where other machines could reach it.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot bind to {0}: Heatsink has no passwords, so anyone who reached that address could read \
+     and delete all data; use a loopback address, such as --bind 127.0.0.1 or --bind ::1"
+)]
+pub struct ExposedAddress(IpAddr);
+
+impl Values {
+    /// Refuses values that are each well-formed, but unsafe to serve with.
+    pub fn check(&self) -> Result<(), ExposedAddress> {
+        if self.bind.to_canonical().is_loopback() { Ok(()) } else { Err(ExposedAddress(self.bind)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_fields() {
+        for setting in SETTINGS {
+            assert_eq!(setting.name, setting.field.replace('_', "-"));
+        }
+    }
+
+    #[test]
+    fn defaults_are_valid_and_read_back_as_shown() {
+        let defaults = Values::default();
+        defaults.check().unwrap();
+        let mut values = defaults.clone();
+        for setting in SETTINGS {
+            (setting.assign)(&mut values, (setting.show)(&defaults).as_bytes()).unwrap();
+        }
+        assert_eq!(values, defaults);
+    }
+
+    #[test]
+    fn only_loopback_may_be_bound() {
+        let check =
+            |bind: &str| Values { bind: bind.parse().unwrap(), ..Values::default() }.check();
+        for bind in ["127.0.0.1", "127.4.5.6", "::1", "::ffff:127.0.0.1"] {
+            check(bind).unwrap();
+        }
+        for bind in ["0.0.0.0", "::", "192.0.2.1", "::ffff:192.0.2.1"] {
+            let message = check(bind).unwrap_err().to_string();
+            assert!(message.contains(bind) && message.contains("--bind 127.0.0.1"), "{message}");
+        }
+    }
+}

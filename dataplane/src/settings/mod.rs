@@ -1,0 +1,17 @@
+//! The server's settings.
+//!
+//! Each is declared once, in `declared.rs`, and from there becomes a field of [`Values`], a flag,
+//! a TOML key, a `HEATSINK_*` variable, a `CONFIG` name and a row of `docs/settings.md`.
+
+mod declared;
+mod format;
+mod live;
+mod machine;
+#[cfg(test)]
+mod manual;
+mod sources;
+
+pub use declared::{Engine, ExposedAddress, MAX_CORES, Values};
+pub use format::Invalid;
+pub use live::{SettingError, Settings};
+pub use sources::{LoadError, Origin, flags, load};
