@@ -1,3 +1,20 @@
 //! One shard of a Heatsink node: keyspace, write merging, log and LSM store.
+//!
+//! A [`Shard`] runs every operation at once against memory. A durable one also queues the rows
+//! it changed, and [`storage`] takes them to disk. Nothing here knows a socket or a protocol.
 
+mod hook;
+mod journal;
+mod key;
+mod merge;
+mod row;
+mod shard;
 pub mod storage;
+mod table;
+
+pub use hook::Tripwire;
+pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
+pub use merge::{MergePolicy, MergeStats};
+pub use row::{Millis, Row, Value};
+pub use shard::{Expiry, Shard};
+pub use table::{Position, Totals};

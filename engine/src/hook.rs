@@ -1,0 +1,158 @@
+//! The write hook: who has to learn that a key was written.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use hashbrown::HashTable;
+
+use crate::key::{Db, Key, OwnedKey};
+
+/// Tells any core whether a key has changed since the tripwire was laid.
+#[derive(Clone, Debug, Default)]
+pub struct Tripwire(Arc<AtomicBool>);
+
+impl Tripwire {
+    /// Whether the key has been written, or removed on expiry.
+    #[inline]
+    pub fn is_tripped(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+}
+
+/// What happened to a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Event {
+    Written,
+    Expired,
+    /// A delete that found nothing still says that what was read earlier is out of date.
+    DeletedAbsent,
+}
+
+struct Interest {
+    key: OwnedKey,
+    wire: Option<Tripwire>,
+    /// Whether the wire guards a copy on another core.
+    copied: bool,
+    claimed: bool,
+}
+
+impl Interest {
+    /// Returns whether anyone is still interested.
+    fn on(&mut self, event: Event, broken: &mut Vec<OwnedKey>) -> bool {
+        if let Some(wire) = self.wire.take_if(|_| event != Event::DeletedAbsent) {
+            wire.0.store(true, Ordering::SeqCst);
+            self.copied = false;
+        }
+        if self.claimed && event != Event::Expired {
+            self.claimed = false;
+            broken.push(self.key.clone());
+        }
+        self.is_wanted()
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.claimed || self.wire.as_ref().is_some_and(|wire| Arc::strong_count(&wire.0) > 1)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Hook {
+    interests: HashTable<Interest>,
+    broken: Vec<OwnedKey>,
+    /// The place in `interests` where `tidy` goes on.
+    tidied: usize,
+}
+
+impl Hook {
+    fn interest(&mut self, db: Db, key: Key<'_>) -> &mut Interest {
+        self.tidy(4);
+        self.interests
+            .entry(key.hash, |interest| interest.key.is(db, key), |other| other.key.key().hash)
+            .or_insert_with(|| Interest {
+                key: OwnedKey::new(db, key),
+                wire: None,
+                copied: false,
+                claimed: false,
+            })
+            .into_mut()
+    }
+
+    pub fn tripwire(&mut self, db: Db, key: Key<'_>) -> Tripwire {
+        self.interest(db, key).wire.get_or_insert_default().clone()
+    }
+
+    pub fn guard_copy(&mut self, db: Db, key: Key<'_>) -> Tripwire {
+        let interest = self.interest(db, key);
+        interest.copied = true;
+        interest.wire.get_or_insert_default().clone()
+    }
+
+    #[inline]
+    pub fn is_copied(&self, db: Db, key: Key<'_>) -> bool {
+        self.interests.find(key.hash, |other| other.key.is(db, key)).is_some_and(|it| it.copied)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.interests.is_empty()
+    }
+
+    pub fn claim(&mut self, db: Db, key: Key<'_>) {
+        self.interest(db, key).claimed = true;
+    }
+
+    pub fn unclaim(&mut self, db: Db, key: Key<'_>) {
+        if let Ok(mut entry) = self.interests.find_entry(key.hash, |other| other.key.is(db, key)) {
+            entry.get_mut().claimed = false;
+            if !entry.get().is_wanted() {
+                entry.remove();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn next_broken(&mut self) -> Option<OwnedKey> {
+        self.broken.pop()
+    }
+
+    #[inline]
+    pub fn fire(&mut self, db: Db, key: Key<'_>, event: Event) {
+        if !self.interests.is_empty()
+            && let Ok(mut entry) =
+                self.interests.find_entry(key.hash, |other| other.key.is(db, key))
+            && !entry.get_mut().on(event, &mut self.broken)
+        {
+            entry.remove();
+        }
+    }
+
+    /// Fires for every key of interest in `db`, which is being replaced as a whole.
+    pub fn fire_all(&mut self, db: Db, exists: impl Fn(Key<'_>) -> bool) {
+        self.interests.retain(|interest| {
+            interest.key.db() != db || {
+                let changed = exists(interest.key.key());
+                let event = if changed { Event::Written } else { Event::DeletedAbsent };
+                interest.on(event, &mut self.broken)
+            }
+        });
+    }
+
+    /// Holders let go of a tripwire without telling the shard, so look at the next few slots for
+    /// those that nobody holds.
+    pub fn tidy(&mut self, slots: usize) {
+        if self.interests.is_empty() {
+            if self.interests.capacity() > 1024 {
+                self.interests = HashTable::new();
+            }
+            return;
+        }
+        for _ in 0..slots.min(self.interests.num_buckets()) {
+            self.tidied = (self.tidied + 1) % self.interests.num_buckets();
+            if let Ok(entry) = self.interests.get_bucket_entry(self.tidied)
+                && !entry.get().is_wanted()
+            {
+                entry.remove();
+            }
+        }
+    }
+}

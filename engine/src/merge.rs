@@ -1,0 +1,125 @@
+//! Write merging: which rows are dirty, and when to flush them.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use hashbrown::HashTable;
+
+use crate::key::{Db, Key};
+
+/// Buffers that a burst grew past this many rows are given back.
+const KEPT_ROWS: usize = 16 << 10;
+
+/// How long writes may wait to be merged.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MergePolicy {
+    /// The least time between two flushes.
+    pub window: Duration,
+    /// Writes to one key that force an early flush, or 0 for no such cap.
+    pub max_writes: u32,
+}
+
+/// What merging has done since the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MergeStats {
+    /// Writes accepted.
+    pub writes_in: u64,
+    /// Rows sent to the log.
+    pub rows_out: u64,
+    /// Flushes.
+    pub flushes: u64,
+}
+
+struct Dirty {
+    hash: u64,
+    key: Range<usize>,
+    db: Db,
+    writes: u32,
+    bytes: usize,
+}
+
+/// The keys written since the last flush, each once.
+#[derive(Default)]
+pub(crate) struct MergeQueue {
+    index: HashTable<u32>,
+    rows: Vec<Dirty>,
+    keys: Vec<u8>,
+    bytes: usize,
+    most_writes: u32,
+    /// The rows of the last flush: a key among them is not cold.
+    previous: Vec<Dirty>,
+    last_flush: Option<Instant>,
+    pub policy: MergePolicy,
+    pub stats: MergeStats,
+}
+
+impl MergeQueue {
+    /// Notes a write that leaves a row of about `bytes`.
+    #[inline]
+    pub fn mark(&mut self, db: Db, key: Key<'_>, bytes: usize) {
+        let Self { index, rows, keys, .. } = self;
+        let is_it = |&at: &u32| {
+            let row = &rows[at as usize];
+            row.hash == key.hash && row.db == db && keys[row.key.clone()] == *key.bytes
+        };
+        let entry = index.entry(key.hash, is_it, |&at| rows[at as usize].hash);
+        let at = *entry.or_insert(rows.len() as u32).get() as usize;
+        if at == rows.len() {
+            let span = keys.len()..keys.len() + key.bytes.len();
+            keys.extend_from_slice(key.bytes);
+            rows.push(Dirty { hash: key.hash, key: span, db, writes: 0, bytes: 0 });
+        }
+        let row = &mut rows[at];
+        row.writes = row.writes.saturating_add(1);
+        self.bytes = self.bytes - row.bytes + bytes;
+        row.bytes = bytes;
+        self.most_writes = self.most_writes.max(row.writes);
+        self.stats.writes_in += 1;
+    }
+
+    /// About how much a flush would write.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn is_at_cap(&self) -> bool {
+        self.policy.max_writes != 0 && self.most_writes >= self.policy.max_writes
+    }
+
+    /// Whether all that waits is one write to a cold key, which has nothing to merge with.
+    pub fn is_lone(&self) -> bool {
+        matches!(&self.rows[..], [only @ Dirty { writes: 1, .. }]
+            if self.previous.iter().all(|row| row.hash != only.hash))
+    }
+
+    /// The window runs from the last flush, not from the first write after it. That caps the
+    /// rate of flushes just the same, and a write waits half a window on average.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        self.last_flush.map_or(now, |last| last + self.policy.window)
+    }
+
+    pub fn flushed(&mut self, now: Instant) {
+        self.last_flush = Some(now);
+        self.stats.flushes += 1;
+    }
+
+    /// Hands over each dirty key once, and forgets them.
+    pub fn drain(&mut self, mut each: impl FnMut(Db, Key<'_>)) {
+        if self.rows.is_empty() {
+            return;
+        }
+        for row in &self.rows {
+            each(row.db, Key { bytes: &self.keys[row.key.clone()], hash: row.hash });
+        }
+        self.stats.rows_out += self.rows.len() as u64;
+        std::mem::swap(&mut self.rows, &mut self.previous);
+        self.rows.clear();
+        self.rows.shrink_to(KEPT_ROWS);
+        self.keys.clear();
+        self.keys.shrink_to(KEPT_ROWS * 64);
+        self.index.clear();
+        self.index.shrink_to(KEPT_ROWS, |_| 0);
+        (self.bytes, self.most_writes) = (0, 0);
+    }
+}

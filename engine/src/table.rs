@@ -1,0 +1,317 @@
+//! The rows of one database: a directory of small hash tables (extendible hashing).
+//!
+//! A full segment splits in two, so growth never rehashes more than a few hundred rows at once.
+//! Segments cover contiguous ranges of a row's *position*, 32 bits of its hash, which gives a
+//! scan an order that no split disturbs.
+
+use hashbrown::HashTable;
+
+use crate::key::Key;
+use crate::row::{Millis, Row, Value};
+
+/// A segment with this many slots splits instead of growing.
+const SEGMENT_SLOTS: usize = 1024;
+/// The mean cost of a row's slot, at the mean load of a segment.
+const SLOT_BYTES: usize = 14;
+
+/// Where a scan stands: every row at a lower position has been visited.
+pub type Position = u32;
+
+/// Skips the low and the top bits of the hash, which the segments use themselves.
+#[inline]
+fn position(hash: u64) -> Position {
+    (hash >> 24) as Position
+}
+
+fn rehash(row: &Row) -> u64 {
+    Key::new(row.key()).hash
+}
+
+struct Segment {
+    rows: HashTable<Row>,
+    /// How many leading bits of their position all its rows share.
+    depth: u32,
+    /// No row here has an earlier deadline.
+    soonest: Millis,
+}
+
+/// Sums over the rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Keys, with those that have expired and are not yet removed.
+    pub keys: usize,
+    /// Keys that have a deadline.
+    pub expiring: usize,
+    /// Memory taken by rows and their slots.
+    pub bytes: usize,
+}
+
+impl Totals {
+    #[inline]
+    fn add(&mut self, row: &Row) {
+        self.keys += 1;
+        self.expiring += usize::from(row.deadline().is_some());
+        self.bytes += row.footprint() + SLOT_BYTES;
+    }
+
+    #[inline]
+    fn subtract(&mut self, row: &Row) {
+        self.keys -= 1;
+        self.expiring -= usize::from(row.deadline().is_some());
+        self.bytes -= row.footprint() + SLOT_BYTES;
+    }
+}
+
+/// Where a row is, until the table next changes.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    segment: usize,
+    index: usize,
+}
+
+pub(crate) struct Table {
+    /// The segment for each value of a position's first `depth` bits.
+    directory: Vec<u32>,
+    depth: u32,
+    segments: Vec<Segment>,
+    totals: Totals,
+    /// The segment that `next_due` looks at first.
+    sweep: usize,
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        let segment = Segment { rows: HashTable::new(), depth: 0, soonest: Millis::MAX };
+        let totals = Totals::default();
+        Self { directory: vec![0], depth: 0, segments: vec![segment], totals, sweep: 0 }
+    }
+}
+
+impl Table {
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    #[inline]
+    fn entry_of(&self, position: Position) -> usize {
+        (u64::from(position) >> (32 - self.depth)) as usize
+    }
+
+    #[inline]
+    fn segment_of(&self, position: Position) -> usize {
+        self.directory[self.entry_of(position)] as usize
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        let rows = &self.segments[self.segment_of(position(hash))].rows;
+        if let Some(row) = rows.find(hash, |_| true) {
+            row.prefetch();
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, key: Key<'_>) -> Option<(Slot, &Row)> {
+        let segment = self.segment_of(position(key.hash));
+        let rows = &self.segments[segment].rows;
+        let index = rows.find_bucket_index(key.hash, |row| row.key() == key.bytes)?;
+        Some((Slot { segment, index }, rows.get_bucket(index)?))
+    }
+
+    #[inline]
+    pub fn row(&self, slot: Slot) -> &Row {
+        self.segments[slot.segment].rows.get_bucket(slot.index).expect("the slot was just found")
+    }
+
+    /// Changes a row's value or deadline, and returns its new footprint.
+    #[inline]
+    pub fn update(&mut self, slot: Slot, change: impl FnOnce(&mut Row)) -> usize {
+        let segment = &mut self.segments[slot.segment];
+        let row = segment.rows.get_bucket_mut(slot.index).expect("the slot was just found");
+        self.totals.subtract(row);
+        change(row);
+        self.totals.add(row);
+        if let Some(deadline) = row.deadline() {
+            segment.soonest = segment.soonest.min(deadline);
+        }
+        row.footprint()
+    }
+
+    /// Adds a row for `key`, which must be absent.
+    pub fn insert(&mut self, key: Key<'_>, value: Value<'_>, deadline: Option<Millis>) -> Slot {
+        let position = position(key.hash);
+        if self.must_split(self.segment_of(position)) {
+            self.split(position);
+        }
+        let row = Row::new(key.bytes, value, deadline);
+        self.totals.add(&row);
+        let segment = self.segment_of(position);
+        let index = self.segments[segment].insert(key.hash, row);
+        Slot { segment, index }
+    }
+
+    pub fn remove(&mut self, slot: Slot) -> Row {
+        let segment = &mut self.segments[slot.segment];
+        let Ok(entry) = segment.rows.get_bucket_entry(slot.index) else {
+            unreachable!("the slot was just found");
+        };
+        let (row, _) = entry.remove();
+        segment.shrink_if_sparse();
+        self.totals.subtract(&row);
+        row
+    }
+
+    fn must_split(&self, segment: usize) -> bool {
+        let Segment { rows, depth, .. } = &self.segments[segment];
+        // Keys chosen to share a position would double the directory at every split. Their
+        // segment grows like any hash table instead.
+        let lopsided = *depth == self.depth && self.directory.len() > 64 * self.segments.len();
+        rows.len() == rows.capacity() && rows.len() > SEGMENT_SLOTS * 7 / 16 && !lopsided
+    }
+
+    fn split(&mut self, at: Position) {
+        let old = self.segment_of(at);
+        let depth = self.segments[old].depth + 1;
+        if depth > self.depth {
+            self.directory = self.directory.iter().flat_map(|&segment| [segment; 2]).collect();
+            self.depth = depth;
+        }
+        let half = || Segment {
+            rows: HashTable::with_capacity(SEGMENT_SLOTS * 7 / 8),
+            depth,
+            soonest: Millis::MAX,
+        };
+        let mut halves = [half(), half()];
+        let rows = std::mem::take(&mut self.segments[old].rows);
+        rows.iter().for_each(Row::prefetch);
+        for row in rows {
+            let hash = rehash(&row);
+            halves[(position(hash) >> (32 - depth)) as usize & 1].insert(hash, row);
+        }
+        let [low, high] = halves;
+        let entries = 1 << (self.depth - depth);
+        let first_high = (self.entry_of(at) & !(2 * entries - 1)) + entries;
+        self.directory[first_high..][..entries].fill(self.segments.len() as u32);
+        self.segments[old] = low;
+        self.segments.push(high);
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.segments.iter().flat_map(|segment| &segment.rows)
+    }
+
+    /// Visits about `count` rows from `from` on, and returns where to go on, unless that is the end.
+    pub fn scan<'a>(
+        &'a self,
+        mut from: Position,
+        mut count: usize,
+        mut visit: impl FnMut(&'a Row),
+    ) -> Option<Position> {
+        let mut ahead = Vec::new();
+        while count > 0 {
+            let Segment { rows, depth, .. } = &self.segments[self.segment_of(from)];
+            let mut last = from | (u64::from(Position::MAX) >> depth) as Position;
+            rows.iter().for_each(Row::prefetch);
+            ahead.clear();
+            ahead.extend(rows.iter().map(|row| (position(rehash(row)), row)));
+            ahead.retain(|&(position, _)| position >= from);
+            if ahead.len() > count {
+                last = ahead.select_nth_unstable_by_key(count - 1, |&(position, _)| position).1.0;
+                ahead.retain(|&(position, _)| position <= last);
+            }
+            ahead.iter().for_each(|&(_, row)| visit(row));
+            count = count.saturating_sub(ahead.len());
+            from = last.checked_add(1)?;
+        }
+        Some(from)
+    }
+
+    /// A row chosen by `random`, each about as likely as any other.
+    pub fn pick(&self, random: u64) -> Option<&Row> {
+        let (before, after) = self.segments.split_at(self.segment_of(random as Position));
+        let rows = &after.iter().chain(before).find(|segment| !segment.rows.is_empty())?.rows;
+        rows.iter().nth((random >> 32) as usize % rows.len())
+    }
+
+    /// The next segment, in rotation, that may hold a row expired at `now`.
+    pub fn next_due(&mut self, now: Millis) -> Option<usize> {
+        if self.totals.expiring == 0 {
+            return None;
+        }
+        let due = (self.sweep..self.segments.len())
+            .chain(0..self.sweep)
+            .find(|&segment| self.segments[segment].soonest < now)?;
+        self.sweep = due + 1;
+        Some(due)
+    }
+
+    /// Removes a segment's expired rows, and returns how many rows it looked at.
+    pub fn expire(&mut self, segment: usize, now: Millis, mut removed: impl FnMut(Row)) -> usize {
+        let segment = &mut self.segments[segment];
+        let looked_at = segment.rows.len();
+        segment.rows.iter().for_each(Row::prefetch);
+        for row in segment.rows.extract_if(|row| row.is_expired(now)) {
+            self.totals.subtract(&row);
+            removed(row);
+        }
+        segment.soonest =
+            segment.rows.iter().filter_map(Row::deadline).min().unwrap_or(Millis::MAX);
+        segment.shrink_if_sparse();
+        looked_at
+    }
+
+    /// Gives up the rows in pieces that are each quick to free.
+    pub fn into_pieces(self) -> impl Iterator<Item = HashTable<Row>> {
+        self.segments.into_iter().map(|segment| segment.rows)
+    }
+}
+
+impl Segment {
+    fn insert(&mut self, hash: u64, row: Row) -> usize {
+        self.soonest = self.soonest.min(row.deadline().unwrap_or(Millis::MAX));
+        self.rows.insert_unique(hash, row, rehash).bucket_index()
+    }
+
+    fn shrink_if_sparse(&mut self) {
+        if self.rows.num_buckets() > 16 && self.rows.len() < self.rows.num_buckets() / 8 {
+            self.rows.shrink_to(self.rows.len() * 2, rehash);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn add(table: &mut Table, name: &str) {
+        table.insert(Key::new(name.as_bytes()), name.as_bytes().into(), None);
+    }
+
+    #[test]
+    fn growth_splits_segments_and_keeps_every_row() {
+        let mut table = Table::default();
+        (0..50_000).for_each(|n| add(&mut table, &n.to_string()));
+        assert!(table.segments.iter().all(|segment| segment.rows.num_buckets() <= SEGMENT_SLOTS));
+        for name in (0..50_000).map(|n| n.to_string()) {
+            let (slot, row) = table.find(Key::new(name.as_bytes())).unwrap();
+            assert_eq!(&*row.value(), name.as_bytes());
+            table.remove(slot);
+        }
+        assert_eq!(table.totals(), Totals::default());
+        assert!(table.segments.iter().all(|segment| segment.rows.num_buckets() <= 16));
+    }
+
+    #[test]
+    fn a_scan_meets_each_lasting_row_once_while_the_table_grows() {
+        let mut table = Table::default();
+        (0..3_000).for_each(|n| add(&mut table, &format!("old{n}")));
+        let (mut seen, mut cursor, mut added) = (HashSet::new(), Some(0), 0..);
+        while let Some(from) = cursor {
+            cursor = table.scan(from, 100, |row| assert!(seen.insert(row.key().to_vec())));
+            added.by_ref().take(150).for_each(|n| add(&mut table, &format!("new{n}")));
+        }
+        assert_eq!(seen.iter().filter(|key| key.starts_with(b"old")).count(), 3_000);
+    }
+}
