@@ -1,0 +1,159 @@
+//! One core's bounded table of keys that may be hot.
+//!
+//! Sampling decides only which keys get in. Once in, a key has every request counted, so a count
+//! is never too high, and is exact from the key's first whole period on. Counting a sample of the
+//! requests would not do: one in 16 leaves a key at the default threshold with an error of 11%.
+
+use hashbrown::HashTable;
+
+use super::stats::{KeyId, KeyName};
+
+/// The most keys that one core counts at a time.
+pub(super) const CAPACITY: usize = 1024;
+/// The keys that stay when the table is full. Below this many, any sampled key gets in.
+const KEPT: usize = CAPACITY / 2;
+/// Fingerprints of recently sampled keys. A key must meet its own to get in, which a scan never does.
+const SKETCH_SLOTS: usize = 2048;
+/// A period begins by sampling every request, and widens the gap by one after this many samples.
+const SAMPLES_PER_STRIDE: u64 = 4096;
+/// The widest mean gap between samples, in requests.
+const MAX_STRIDE: u64 = 16;
+
+/// Requests in one direction, and their bytes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub requests: u64,
+    pub bytes: u64,
+}
+
+/// A key's counts on one core in one period.
+#[derive(Clone)]
+pub(super) struct Counts {
+    pub id: KeyId,
+    /// Reads, then writes.
+    pub tallies: [Tally; 2],
+    pub name: KeyName,
+}
+
+impl Counts {
+    #[inline]
+    fn add(&mut self, write: bool, bytes: u64) {
+        let tally = &mut self.tallies[usize::from(write)];
+        tally.requests += 1;
+        tally.bytes += bytes;
+    }
+}
+
+struct Candidate {
+    counts: Counts,
+    /// Weight that protects the key from eviction and is never reported: what earlier periods
+    /// left it, or for a newcomer the standing of the best key evicted so far, so that keys which
+    /// have been counted for longer do not crowd it out.
+    credit: u64,
+}
+
+impl Candidate {
+    fn standing(&self, request_weight: u64) -> u64 {
+        let [reads, writes] = self.counts.tallies;
+        let by_requests = (reads.requests + writes.requests).saturating_mul(request_weight);
+        self.credit.saturating_add(by_requests.max(reads.bytes + writes.bytes))
+    }
+}
+
+pub(super) struct Candidates {
+    table: HashTable<Candidate>,
+    /// The weight of uncounted requests to let pass before the next sample.
+    skip: u64,
+    /// What a request weighs at least; a large one weighs its bytes.
+    request_weight: u64,
+    samples: u64,
+    newcomer_credit: u64,
+    sketch: Box<[u16; SKETCH_SLOTS]>,
+    random: fastrand::Rng,
+}
+
+impl Candidates {
+    pub fn new(request_weight: u64, seed: u64) -> Self {
+        Self {
+            // Kept sparse, so that a miss rarely reads more than one group of control bytes.
+            table: HashTable::with_capacity(2 * CAPACITY),
+            skip: 0,
+            request_weight,
+            samples: 0,
+            newcomer_credit: 0,
+            sketch: Box::new([0; SKETCH_SLOTS]),
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn set_request_weight(&mut self, request_weight: u64) {
+        self.request_weight = request_weight;
+        self.skip = 0;
+    }
+
+    #[inline]
+    pub fn record(&mut self, id: KeyId, db: u16, key: &[u8], write: bool, bytes: u64) {
+        if let Some(known) = self.table.find_mut(id.0, |known| known.counts.id == id) {
+            known.counts.add(write, bytes);
+        } else if let Some(left) = self.skip.checked_sub(bytes.max(self.request_weight)) {
+            self.skip = left;
+        } else {
+            self.sample(id, db, key, write, bytes);
+        }
+    }
+
+    #[cold]
+    fn sample(&mut self, id: KeyId, db: u16, key: &[u8], write: bool, bytes: u64) {
+        // A random gap, because a fixed one could stay in step with a client's loop.
+        let stride = MAX_STRIDE.min(1 + self.samples / SAMPLES_PER_STRIDE);
+        self.skip = self.random.u64(..(2 * stride - 1) * self.request_weight);
+        self.samples += 1;
+
+        let fingerprint = (id.0 >> 32) as u16;
+        let slot = &mut self.sketch[(id.0 >> 16) as usize % SKETCH_SLOTS];
+        let seen_lately = std::mem::replace(slot, fingerprint) == fingerprint;
+        // A large value can be hot with requests so far apart that the sketch forgets each.
+        let large = bytes >= MAX_STRIDE * self.request_weight;
+        if seen_lately || large || self.table.len() < KEPT {
+            let name = KeyName::new(db, key);
+            let mut counts = Counts { id, tallies: Default::default(), name };
+            counts.add(write, bytes);
+            self.admit(counts);
+        }
+    }
+
+    fn admit(&mut self, counts: Counts) {
+        if self.table.len() == CAPACITY {
+            self.evict();
+        }
+        let candidate = Candidate { counts, credit: self.newcomer_credit };
+        self.table.insert_unique(candidate.counts.id.0, candidate, |known| known.counts.id.0);
+    }
+
+    /// Evicts in bulk, which spares every request the upkeep of an order.
+    fn evict(&mut self) {
+        let rank = |known: &Candidate| (known.standing(self.request_weight), known.counts.id);
+        let mut ranks: Vec<_> = self.table.iter().map(rank).collect();
+        let best_evicted = *ranks.select_nth_unstable(CAPACITY - KEPT - 1).1;
+        self.table.retain(|known| rank(known) > best_evicted);
+        self.newcomer_credit = best_evicted.0;
+    }
+
+    /// Returns the period's counts and begins the next. Keys that had no request leave.
+    pub fn end_period(&mut self) -> Vec<Counts> {
+        let mut counted = Vec::with_capacity(self.table.len());
+        self.table.retain(|known| {
+            if known.counts.tallies.iter().all(|tally| tally.requests == 0) {
+                return false;
+            }
+            counted.push(known.counts.clone());
+            known.credit = known.standing(self.request_weight) / 2;
+            known.counts.tallies = Default::default();
+            true
+        });
+        self.newcomer_credit /= 2;
+        self.samples = 0;
+        self.skip = 0;
+        counted
+    }
+}
