@@ -1,0 +1,3 @@
+//! Tests that drive the real `heatsink` binary over its sockets.
+
+pub mod harness;
