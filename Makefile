@@ -1,0 +1,54 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.PHONY: help build run test lint bench bench-peers tools settings-doc
+# Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
+.NOTPARALLEL:
+
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+
+# A variable on make's command line is a server setting: `make run MERGE_WINDOW_US=50` sets
+# HEATSINK_MERGE_WINDOW_US. The server refuses a name that it does not know.
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
+SETTINGS := $(filter-out ARGS CC CFLAGS CARGO% RUST% HEATSINK_% %_BIN,$(GIVEN))
+WITH_SETTINGS := $(foreach name,$(SETTINGS),HEATSINK_$(name)="$$$(name)")
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo 'Settings pass through: make run CORES=2 PORT=7000 ENGINE=memory MERGE_WINDOW_US=50'
+	@echo 'ARGS="..." adds arguments to run, test, bench and bench-peers.'
+
+build: ## Build heatsink and heatsink-bench for release
+	cargo build --locked --release
+
+run: ## Build and start a server
+	cargo build --locked --release --package heatsink
+	$(WITH_SETTINGS) exec $(RELEASE)/heatsink serve $(ARGS)
+
+test: ## Run all tests and loom models, installing the programs that they need
+	@VALKEY_BIN=$${VALKEY_BIN:-$$(scripts/tool valkey)}; \
+	REDIS_BIN=$${REDIS_BIN:-$$(scripts/tool redis)}; \
+	PYTHON_BIN=$${PYTHON_BIN:-$$(scripts/tool python)}; \
+	export VALKEY_BIN REDIS_BIN PYTHON_BIN; \
+	set -x; cargo test --locked --workspace --all-features --no-fail-fast $(ARGS)
+	$(if $(ARGS),,scripts/loom heatsink-engine heatsink)
+
+lint: ## Check formatting, clippy, rustdoc, shell and Python
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
+	scripts/lint-scripts
+
+bench: build ## Measure Heatsink on the standard workloads
+	$(WITH_SETTINGS) $(RELEASE)/heatsink-bench suite $(ARGS)
+
+bench-peers: build ## Compare with Valkey, Redis and Kvrocks, installing them
+	peers=$$(scripts/tool peers); \
+	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench peers $(ARGS)
+
+tools: ## Install the programs that tests need into .tools, unless they are on the PATH
+	@for tool in valkey redis python; do scripts/tool $$tool; done
+
+settings-doc: ## Rewrite the table in docs/settings.md from the declared settings
+	UPDATE_DOCS=1 cargo test --locked --package heatsink --lib settings::manual
