@@ -1,0 +1,70 @@
+//! What one caller hands to a connection: a command, or a pipeline of them.
+
+use std::time::Duration;
+
+use heatsink_wire::{MAX_CALLS, RequestBuilder};
+
+use crate::profile::Effect;
+use crate::{Command, Error, Result};
+
+/// Calls are gathered into frames of up to this many bytes, which is far within every limit of
+/// the protocol. A larger request is checked against those limits, and travels alone.
+pub(super) const FRAME_TARGET: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) enum Commands {
+    One(Command),
+    /// Sent in one frame, whole or not at all. The reply is an array of their replies.
+    Many(Vec<Command>),
+}
+
+impl Commands {
+    #[inline]
+    pub fn as_slice(&self) -> &[Command] {
+        match self {
+            Self::One(command) => std::slice::from_ref(command),
+            Self::Many(commands) => commands,
+        }
+    }
+}
+
+/// How long a caller will wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patience {
+    pub timeout: Duration,
+    /// Not at all, while the server is known to be unreachable.
+    pub fail_fast: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub commands: Commands,
+    pub effect: Effect,
+    pub patience: Patience,
+}
+
+impl Request {
+    /// The bytes that this adds to a frame, or why no frame can hold it.
+    #[inline]
+    pub(super) fn size(&self) -> Result<usize> {
+        let commands = self.commands.as_slice();
+        let size = commands.iter().map(Command::size).sum();
+        if size > FRAME_TARGET {
+            check_limits(commands)?;
+        }
+        Ok(size)
+    }
+}
+
+fn check_limits(commands: &[Command]) -> Result<()> {
+    if commands.len() > MAX_CALLS {
+        return Err(Error::invalid(format!(
+            "the pipeline has {} commands, over the limit of {MAX_CALLS}; split it",
+            commands.len()
+        )));
+    }
+    match RequestBuilder::check(commands.iter().flat_map(Command::words).map(<[u8]>::len)) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::invalid(format!("{error}; send less in one call"))),
+    }
+}

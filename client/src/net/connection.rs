@@ -1,0 +1,104 @@
+//! A socket with its buffers, and how one is opened.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::Buf;
+use futures_lite::future;
+use heatsink_wire::{Answer, Hello, Welcome};
+
+use super::{Socket, Timer};
+use crate::machine::{Inbox, Outbox};
+use crate::{Command, Config, Error, Result};
+
+pub(super) struct Connection<S> {
+    socket: S,
+    pub inbox: Inbox,
+    pub outbox: Outbox,
+}
+
+impl<S: Socket> Connection<S> {
+    /// Connects to `core`, or to any if it is `None`, and selects the database.
+    pub async fn open(config: &Config, core: Option<u16>) -> Result<(Self, Welcome)> {
+        let too_slow = async {
+            S::Timer::at(Instant::now() + config.connect_timeout).await;
+            Err(Error::lost(format!("no answer within {:?}", config.connect_timeout)))
+        };
+        future::or(Self::handshake(config, core), too_slow).await.map_err(|error| match error {
+            Error::ConnectionLost(cause) => {
+                Error::Unreachable(format!("{} ({cause})", config.address()).into())
+            }
+            other => other,
+        })
+    }
+
+    async fn handshake(config: &Config, core: Option<u16>) -> Result<(Self, Welcome)> {
+        let socket = S::connect(&config.host, config.port).await.map_err(Error::lost)?;
+        let (inbox, outbox) = (Inbox::new(config.max_reply_bytes), Outbox::default());
+        let mut connection = Self { socket, inbox, outbox };
+        let welcome = connection.greet(Hello::new(core)).await?;
+        if config.database != 0 {
+            connection.prepare(Command::new("SELECT").arg(config.database)).await?;
+        }
+        Ok((connection, welcome))
+    }
+
+    async fn greet(&mut self, hello: Hello) -> Result<Welcome> {
+        let mut unsent = &hello.encode()[..];
+        while !unsent.is_empty() {
+            let slices = [IoSlice::new(unsent)];
+            unsent.advance(moved(poll_fn(|cx| self.socket.poll_write(cx, &slices)).await)?);
+        }
+        loop {
+            poll_fn(|cx| self.poll_receive(cx)).await?;
+            if let Some((answer, len)) = Answer::decode(self.inbox.space())? {
+                self.inbox.space().advance(len);
+                return match answer {
+                    Answer::Welcome(welcome) => Ok(welcome),
+                    Answer::Refusal(message) => Err(Error::Refused(message.into())),
+                };
+            }
+        }
+    }
+
+    /// Runs a command that sets the connection's state. It must succeed before any call is sent,
+    /// or a write could land in the wrong database.
+    async fn prepare(&mut self, command: Command) -> Result<()> {
+        command.encode(0, &mut self.outbox.frame);
+        self.outbox.seal();
+        while !self.outbox.is_empty() {
+            poll_fn(|cx| self.poll_send(cx)).await?;
+        }
+        let mut replies = Vec::new();
+        loop {
+            poll_fn(|cx| self.poll_receive(cx)).await?;
+            self.inbox.decode(&mut replies)?;
+            if let Some((_, reply)) = replies.pop() {
+                return reply.value.into_done();
+            }
+        }
+    }
+
+    /// Reads some bytes into the inbox.
+    pub fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        moved(ready!(self.socket.poll_read(cx, self.inbox.space())))?;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes some bytes of the outbox, which must not be empty.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let mut slices = [IoSlice::new(&[]); 32];
+        let len = moved(ready!(self.socket.poll_write(cx, self.outbox.unsent(&mut slices))))?;
+        self.outbox.advance(len);
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn moved(result: io::Result<usize>) -> Result<usize> {
+    match result {
+        Ok(0) => Err(Error::lost("the server closed it")),
+        other => other.map_err(Error::lost),
+    }
+}

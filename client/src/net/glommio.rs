@@ -1,0 +1,121 @@
+//! The client on glommio.
+
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::BytesMut;
+use futures_lite::{AsyncRead, AsyncWrite, future};
+use glommio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
+
+use super::driver::{self, Driver};
+use super::{Executor, Node, Socket, Task, Timer};
+use crate::{Config, Result};
+
+/// Connects on the current executor.
+pub(crate) async fn connect(config: Config) -> Result<Arc<Node>> {
+    let (sender, mut jobs) = mpsc::unbounded_channel::<Job>();
+    let (node, driver) = driver::connect::<Stream>(config, Box::new(Glommio(sender))).await?;
+    glommio::spawn_local(driver).detach();
+    glommio::spawn_local(async move {
+        while let Some(job) = jobs.recv().await {
+            job();
+        }
+    })
+    .detach();
+    Ok(node)
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// glommio's tasks and timers cannot cross threads, so they are made by a task on the executor
+/// that connected. Its queue holds only the few jobs of each load in progress.
+struct Glommio(mpsc::UnboundedSender<Job>);
+
+impl Glommio {
+    fn at_home<F: Future + 'static>(&self, task: impl FnOnce() -> F + Send + 'static) {
+        // If the executor has stopped, the task is dropped, as it would have been there.
+        _ = self.0.send(Box::new(|| drop(glommio::spawn_local(task()).detach())));
+    }
+}
+
+impl Executor for Glommio {
+    fn spawn(&self, task: Task) {
+        self.at_home(|| task);
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Task {
+        let (mut ring, rung) = oneshot::channel::<()>();
+        self.at_home(move || async move {
+            let elapsed = async { _ = glommio::timer::Timer::at(deadline).await };
+            future::or(ring.closed(), elapsed).await;
+        });
+        Box::pin(async { _ = rung.await })
+    }
+
+    fn drive(&self, node: Arc<Node>, core: usize) {
+        let driver = Driver::new(node, core);
+        self.at_home(|| driver.run::<Stream>());
+    }
+}
+
+impl Timer for glommio::timer::Timer {
+    fn at(deadline: Instant) -> Self {
+        Self::new(deadline.saturating_duration_since(Instant::now()))
+    }
+}
+
+struct Stream {
+    socket: TcpStream,
+    /// glommio reads only into initialised memory.
+    scratch: Box<[u8]>,
+}
+
+impl Socket for Stream {
+    type Timer = glommio::timer::Timer;
+
+    async fn connect(host: &str, port: u16) -> io::Result<Self> {
+        let mut failure = io::Error::other("the name has no address");
+        for address in resolve(host, port).await? {
+            match TcpStream::connect(address).await {
+                Ok(socket) => {
+                    socket.set_nodelay(true)?;
+                    return Ok(Self { socket, scratch: vec![0; 64 << 10].into() });
+                }
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
+    }
+
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut BytesMut,
+    ) -> Poll<io::Result<usize>> {
+        let len = ready!(Pin::new(&mut self.socket).poll_read(cx, &mut self.scratch))?;
+        buffer.extend_from_slice(&self.scratch[..len]);
+        Poll::Ready(Ok(len))
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
+    }
+}
+
+/// Looking a name up blocks, so it is kept off the executor's thread.
+async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Ok(vec![(address, port).into()]);
+    }
+    let name = (host.to_owned(), port);
+    glommio::executor().spawn_blocking(move || name.to_socket_addrs().map(Vec::from_iter)).await
+}

@@ -1,0 +1,55 @@
+//! The I/O around the state machines: one task for each core's connection, on either runtime.
+
+mod connection;
+mod driver;
+#[cfg(feature = "glommio")]
+pub(crate) mod glommio;
+mod link;
+mod node;
+#[cfg(feature = "tokio")]
+pub(crate) mod tokio;
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use bytes::BytesMut;
+
+pub(crate) use link::{Exchange, Link};
+pub(crate) use node::Node;
+
+/// What a driver needs of its runtime, while it runs there.
+pub(crate) trait Socket: Sized {
+    type Timer: Timer;
+
+    async fn connect(host: &str, port: u16) -> io::Result<Self>;
+
+    /// Appends to `buffer`, which has spare capacity. Zero bytes mean the end of the stream.
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut)
+    -> Poll<io::Result<usize>>;
+
+    /// `slices` has at least one slice, and no empty one.
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>>;
+}
+
+pub(crate) trait Timer: Future + Unpin {
+    fn at(deadline: Instant) -> Self;
+}
+
+pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// What callers need of the client's runtime, from whichever thread they are on.
+pub(crate) trait Executor: Send + Sync {
+    fn spawn(&self, task: Task);
+
+    fn sleep_until(&self, deadline: Instant) -> Task;
+
+    /// Starts the driver for one of `node`'s cores.
+    fn drive(&self, node: Arc<Node>, core: usize);
+}

@@ -1,0 +1,125 @@
+//! What the client must know of a raw command: whether it may be sent, where, and how often.
+
+use crate::{Error, Result};
+
+/// What a command may change. Ordered, so that a pipeline has the greatest of its commands'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effect {
+    /// Nothing, so it may be sent again.
+    Reads,
+    /// Only keys that are among its arguments.
+    Writes,
+    /// Keys that it does not name, too.
+    WritesAnything,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Profile {
+    pub effect: Effect,
+    /// Which word to route by, counting the name as 0. A wrong guess costs a hop in the server.
+    pub key_at: usize,
+}
+
+const LONGEST_NAME: usize = 20;
+
+impl Profile {
+    /// An unknown command counts as a write, which is the safe guess: it is never repeated.
+    pub fn of<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Result<Self> {
+        let (mut name, mut sub) = ([0; LONGEST_NAME], [0; LONGEST_NAME]);
+        let (name, sub) = (upper(words.next(), &mut name), upper(words.next(), &mut sub));
+        if let Some(remedy) = refusal(name, sub) {
+            return Err(Error::invalid(format!(
+                "this {} would change a connection that all callers share; {remedy}",
+                name.escape_ascii()
+            )));
+        }
+        let key_at = match name {
+            b"EVAL" | b"EVALSHA" | b"EVAL_RO" | b"EVALSHA_RO" | b"FCALL" | b"FCALL_RO" => 3,
+            b"OBJECT" | b"MEMORY" | b"BITOP" | b"MSETEX" => 2,
+            _ => 1,
+        };
+        Ok(Self { effect: effect(name, sub), key_at })
+    }
+}
+
+/// `word` in capitals, or nothing if it is too long to be a name.
+fn upper<'a>(word: Option<&[u8]>, buffer: &'a mut [u8]) -> &'a [u8] {
+    let word = word.filter(|word| word.len() <= buffer.len()).unwrap_or_default();
+    let buffer = &mut buffer[..word.len()];
+    buffer.copy_from_slice(word);
+    buffer.make_ascii_uppercase();
+    buffer
+}
+
+fn refusal(name: &[u8], sub: &[u8]) -> Option<&'static str> {
+    Some(match (name, sub) {
+        (b"MULTI" | b"EXEC" | b"DISCARD", _) => "use Pipeline::atomic",
+        (b"WATCH" | b"UNWATCH", _) => "use a conditional write, such as SetOptions::if_equal",
+        (b"SELECT", _) => "name the database in the URL or with Config::database",
+        (b"QUIT", _) => "drop the client instead",
+        (b"SUBSCRIBE" | b"PSUBSCRIBE" | b"SSUBSCRIBE", _)
+        | (b"UNSUBSCRIBE" | b"PUNSUBSCRIBE" | b"SUNSUBSCRIBE", _)
+        | (b"AUTH" | b"HELLO" | b"RESET" | b"MONITOR" | b"SYNC" | b"PSYNC", _)
+        | (b"ASKING" | b"READONLY" | b"READWRITE", _)
+        | (b"CLIENT", b"REPLY" | b"TRACKING" | b"CACHING" | b"NO-EVICT" | b"NO-TOUCH") => {
+            "send it from a Redis client, on a connection of its own"
+        }
+        _ => return None,
+    })
+}
+
+#[rustfmt::skip]
+fn effect(name: &[u8], sub: &[u8]) -> Effect {
+    match name {
+        b"FLUSHDB" | b"FLUSHALL" | b"SWAPDB" | b"EVAL" | b"EVALSHA" | b"FCALL" | b"DEBUG" => {
+            Effect::WritesAnything
+        }
+        b"GET" | b"MGET" | b"GETRANGE" | b"SUBSTR" | b"STRLEN" | b"LCS" | b"DIGEST"
+        | b"GETBIT" | b"BITCOUNT" | b"BITPOS" | b"BITFIELD_RO" | b"PFCOUNT"
+        | b"EXISTS" | b"TYPE" | b"TTL" | b"PTTL" | b"EXPIRETIME" | b"PEXPIRETIME" | b"DUMP"
+        | b"KEYS" | b"SCAN" | b"RANDOMKEY" | b"DBSIZE" | b"OBJECT" | b"TOUCH" | b"SORT_RO"
+        | b"HGET" | b"HMGET" | b"HGETALL" | b"HKEYS" | b"HVALS" | b"HLEN" | b"HEXISTS"
+        | b"HSTRLEN" | b"HRANDFIELD" | b"HSCAN" | b"HTTL" | b"HPTTL"
+        | b"LINDEX" | b"LLEN" | b"LPOS" | b"LRANGE"
+        | b"SCARD" | b"SISMEMBER" | b"SMISMEMBER" | b"SMEMBERS" | b"SRANDMEMBER" | b"SSCAN"
+        | b"SDIFF" | b"SINTER" | b"SINTERCARD" | b"SUNION"
+        | b"ZCARD" | b"ZCOUNT" | b"ZLEXCOUNT" | b"ZSCORE" | b"ZMSCORE" | b"ZRANK" | b"ZREVRANK"
+        | b"ZRANGE" | b"ZRANGEBYLEX" | b"ZRANGEBYSCORE" | b"ZREVRANGE" | b"ZREVRANGEBYLEX"
+        | b"ZREVRANGEBYSCORE" | b"ZRANDMEMBER" | b"ZSCAN" | b"ZDIFF" | b"ZINTER" | b"ZINTERCARD"
+        | b"ZUNION" | b"XLEN" | b"XRANGE" | b"XREVRANGE" | b"XREAD" | b"XPENDING" | b"XINFO"
+        | b"EVAL_RO" | b"EVALSHA_RO" | b"FCALL_RO"
+        | b"PING" | b"ECHO" | b"TIME" | b"INFO" | b"COMMAND" | b"PUBSUB"
+        | b"HOT.LIST" | b"HOT.MARKS" => Effect::Reads,
+        // A lease ends with the connection that got it, so asking again takes no second one.
+        b"LEASE.GET" => Effect::Reads,
+        b"CONFIG" if sub == b"GET" => Effect::Reads,
+        _ => Effect::Writes,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn profile(line: &str) -> Result<Profile> {
+        Profile::of(line.split(' ').map(str::as_bytes))
+    }
+
+    #[test]
+    fn only_known_reads_may_be_repeated() {
+        let effect = |line| profile(line).unwrap().effect;
+        assert_eq!(effect("gEt k"), Effect::Reads);
+        assert_eq!(effect("config get port"), Effect::Reads);
+        assert_eq!(effect("config set port 1"), Effect::Writes);
+        assert_eq!(effect("GETDEL k"), Effect::Writes);
+        assert_eq!(effect("A.COMMAND.OF.A.LATER.VERSION k"), Effect::Writes);
+        assert_eq!(effect("flushdb"), Effect::WritesAnything);
+    }
+
+    #[test]
+    fn a_change_of_connection_state_is_refused_with_a_remedy() {
+        assert!(profile("multi").unwrap_err().to_string().contains("Pipeline::atomic"));
+        assert!(profile("client reply off").is_err());
+        assert!(profile("client list").is_ok());
+    }
+}
