@@ -1,1 +1,0 @@
-//! Load generator and peer comparison for Heatsink.

@@ -1,0 +1,76 @@
+//! Load generator and peer comparison for Heatsink. `docs/benchmarks.md` describes the method.
+
+mod control;
+mod generator;
+mod interrupt;
+mod lab;
+mod load;
+mod measure;
+mod peers;
+mod progress;
+mod report;
+mod resp;
+mod server;
+mod suite;
+mod system;
+mod workload;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+/// Measures Heatsink, alone and beside other servers
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Also write the results as JSON to this file; `-` prints JSON instead of the tables
+    #[arg(long, global = true, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Send one load to a running server. It overwrites keys that begin with `key:` or `num:`
+    Load(load::Args),
+    /// Start Heatsink and run a short series of loads against it
+    Suite(suite::Args),
+    /// Compare Heatsink with Valkey, Redis and Kvrocks under equal durability
+    Peers(peers::Args),
+}
+
+fn run(cli: Cli) -> Result<()> {
+    interrupt::watch()?;
+    system::raise_file_limit()?;
+    let report = match cli.command {
+        Command::Load(args) => load::run(args),
+        Command::Suite(args) => suite::run(args),
+        Command::Peers(args) => peers::run(args),
+    }?;
+    let json = serde_json::to_string_pretty(&report)? + "\n";
+    if cli.json.as_ref().is_some_and(|path| path.as_os_str() == "-") {
+        write!(std::io::stdout(), "{json}")?;
+    } else {
+        write!(std::io::stdout(), "{report}")?;
+        if let Some(path) = cli.json {
+            std::fs::write(&path, json)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    ensure!(report.failures.is_empty(), "not measured:\n{}", report.failures.join("\n"));
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! `heatsink-bench peers`: Heatsink beside Valkey, Redis and Kvrocks, each figure by its target.
+
+mod behaviour;
+mod race;
+
+use anyhow::Result;
+
+use crate::generator::{Load, Pace};
+use crate::lab::{Lab, LabArgs, Row};
+use crate::report::Report;
+use crate::server::{Engine, Product};
+use crate::workload::{Verb, Workload};
+use race::Race;
+
+const KEYS: u32 = 1_000_000;
+
+/// The flags of `peers`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    lab: LabArgs,
+    /// The servers to run
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "heatsink,valkey,redis,kvrocks"
+    )]
+    servers: Vec<Product>,
+    /// How often each server runs each row; the median counts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    repeats: u8,
+}
+
+fn closed_loop(verb: Verb, keys: u32, pipeline: usize) -> Load {
+    Load::new(Workload::of(verb, keys), Pace::Pipeline(pipeline))
+}
+
+fn rows(lab: &Lab, repeats: usize) -> Vec<Row<'_>> {
+    use Engine::{Durable, Memory};
+    use Verb::{Get, Incr, Set};
+    let versus = |name: &str, (verb, keys, pipeline): (Verb, u32, usize), engine, target| {
+        let load = closed_loop(verb, keys, pipeline);
+        Race::against_peers(lab, load, engine, target).row(lab, name, repeats)
+    };
+    let mut rows = vec![
+        versus("get-1", (Get, KEYS, 1), Memory, 1.2),
+        versus("get-16", (Get, KEYS, 16), Memory, 2.0),
+        versus("get-128", (Get, KEYS, 128), Memory, 4.0),
+        versus("set-64", (Set, KEYS, 64), Memory, 3.0),
+        versus("hot-get-64", (Get, 1, 64), Memory, 2.5),
+        versus("durable-incr-1", (Incr, 1, 1), Durable, 1.2),
+        versus("durable-incr-32", (Incr, 1, 32), Durable, 3.0),
+        versus("durable-set-32", (Set, KEYS, 32), Durable, 2.0),
+    ];
+    if lab.has(Product::Heatsink) {
+        rows.extend([
+            Race::between_engines(closed_loop(Get, KEYS, 128), 0.9).row(
+                lab,
+                "durable-get-128",
+                repeats,
+            ),
+            behaviour::merge_delay(lab, repeats),
+            behaviour::idle(lab),
+            behaviour::spread(lab, 2),
+            behaviour::spread(lab, 4),
+        ]);
+    }
+    rows
+}
+
+/// Runs the comparison.
+pub fn run(args: Args) -> Result<Report> {
+    let lab = Lab::open(args.lab, &args.servers)?;
+    lab.run(rows(&lab, args.repeats.into()))
+}

@@ -1,0 +1,152 @@
+//! Rows that compare the throughput of several servers under one load.
+
+use anyhow::Result;
+
+use crate::generator::{Load, Pace};
+use crate::lab::{Lab, Row, Trial, median_by};
+use crate::measure::Measurement;
+use crate::report::{Target, Unit};
+use crate::server::{Engine, Product};
+use crate::workload::Verb;
+
+const SECONDS: u64 = 2;
+/// Long enough for several checkpoints and compactions, and for the peers' log rewrites.
+const SECONDS_WITH_COMPACTION: u64 = 10;
+/// A rival this many times slower than another cannot be the best, so it runs only once.
+const HOPELESS: f64 = 5.0;
+const MAX_ENGINE_WRITES_PER_SEC: f64 = 10_000.0;
+
+struct Runner {
+    name: &'static str,
+    product: Product,
+    engine: Engine,
+    is_rival: bool,
+}
+
+/// Heatsink and its rivals under one load.
+pub struct Race {
+    title: String,
+    load: Load,
+    runners: Vec<Runner>,
+    seconds: u64,
+    /// The least that Heatsink's throughput should be, as a multiple of the best rival's.
+    target: f64,
+}
+
+fn describe(load: &Load, engine: &str) -> String {
+    let command = load.workload.mix[0].verb.command();
+    let keys = if load.workload.keys == 1 { " on one key" } else { "" };
+    match load.pace {
+        Pace::Pipeline(depth) => format!("{command}{keys}, {engine}, pipeline {depth}"),
+        Pace::Rate(rate) => format!("{command}{keys}, {engine}, {rate} a second"),
+    }
+}
+
+impl Race {
+    /// Heatsink against every peer that can give the durability of `engine`.
+    pub fn against_peers(lab: &Lab, load: Load, engine: Engine, target: f64) -> Self {
+        let runner = |product: Product| Runner {
+            name: product.name(),
+            product,
+            engine,
+            is_rival: product != Product::Heatsink,
+        };
+        let runners = lab.products().filter(|p| p.supports(engine)).map(runner).collect();
+        let compacts = engine == Engine::Durable && load.workload.mix[0].verb == Verb::Set;
+        let seconds = if compacts { SECONDS_WITH_COMPACTION } else { SECONDS };
+        Self { title: describe(&load, engine.name()), load, runners, seconds, target }
+    }
+
+    /// Heatsink's durable engine against its memory engine.
+    pub fn between_engines(load: Load, target: f64) -> Self {
+        let runners = [Engine::Durable, Engine::Memory].map(|engine| Runner {
+            name: engine.name(),
+            product: Product::Heatsink,
+            engine,
+            is_rival: engine == Engine::Memory,
+        });
+        let title = describe(&load, "durable against memory");
+        Self { title, load, runners: runners.into(), seconds: SECONDS, target }
+    }
+
+    /// The race as a row, in which the runners take turns `repeats` times.
+    pub fn row<'a>(self, lab: &'a Lab, name: &str, repeats: usize) -> Row<'a> {
+        Row {
+            name: name.into(),
+            title: self.title.clone(),
+            steps: repeats * self.runners.len(),
+            run: Box::new(move |trial| self.run(lab, repeats, trial)),
+        }
+    }
+
+    fn run(&self, lab: &Lab, repeats: usize, trial: &mut Trial<'_>) -> Result<()> {
+        let mut results: Vec<Vec<Measurement>> = vec![Vec::new(); self.runners.len()];
+        let mut merging = Vec::new();
+        let mut best_rival = 0.0;
+        for _ in 0..repeats {
+            for (runner, runs) in self.runners.iter().zip(&mut results) {
+                trial.step(runner.name);
+                let is_behind = |run: &Measurement| run.requests_per_sec * HOPELESS < best_rival;
+                if runner.is_rival && runs.first().is_some_and(is_behind) {
+                    continue;
+                }
+                let (run, engine_writes) = self.lap(lab, runner, trial)?;
+                if runner.is_rival {
+                    best_rival = run.requests_per_sec.max(best_rival);
+                }
+                merging.extend(engine_writes.map(|writes| (writes, run.requests_per_sec)));
+                runs.push(run);
+            }
+        }
+
+        let (mut ours, mut rivals) = (None, Vec::new());
+        for (runner, runs) in self.runners.iter().zip(results) {
+            let rate = trial.record(runner.name, &self.load, runs).requests_per_sec;
+            if runner.is_rival {
+                rivals.push((runner.name, rate));
+            } else {
+                ours = Some(rate);
+            }
+        }
+        let show = |rate: f64| Unit::Count.show(rate.round());
+        let best = rivals.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        if let Some((ours, (rival, theirs))) = ours.zip(best) {
+            let basis = format!("{} against {} ({rival})", show(ours), show(theirs));
+            trial.find(
+                &self.title,
+                ours / theirs,
+                Unit::Ratio,
+                Target::AtLeast(self.target),
+                basis,
+            );
+        }
+        if let Some((writes, requests)) = median_by(merging, |&(writes, _)| writes) {
+            let basis = format!("for {} writes a second", show(requests));
+            let target = Target::AtMost(MAX_ENGINE_WRITES_PER_SEC);
+            trial.find("Engine writes a second", writes.round(), Unit::Count, target, basis);
+        }
+        Ok(())
+    }
+
+    /// One run, and the engine writes a second if Heatsink was merging writes to one key.
+    fn lap(
+        &self,
+        lab: &Lab,
+        runner: &Runner,
+        trial: &Trial<'_>,
+    ) -> Result<(Measurement, Option<f64>)> {
+        let (setup, span) = ((runner.product, runner.engine, 1), lab.span(self.seconds));
+        if setup != (Product::Heatsink, Engine::Durable, 1) || self.load.workload.keys > 1 {
+            return Ok((lab.measure(setup, &self.load, span, trial)?, None));
+        }
+        lab.with_server(setup, |server| {
+            let (subject, mut control) = (server.subject(), server.control()?);
+            subject.preload(&self.load)?;
+            let rows_out = || control.info()?.number("merge_rows_out");
+            let (run, [before, after]) =
+                subject.observe(&self.load, span, trial.progress, rows_out)?;
+            let per_sec = (after - before) as f64 / run.seconds;
+            Ok((run, Some(per_sec)))
+        })
+    }
+}

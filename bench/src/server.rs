@@ -1,0 +1,208 @@
+//! Finds, starts and stops the servers that are compared.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+
+use crate::control::{Control, PATIENCE};
+use crate::interrupt;
+use crate::measure::Subject;
+use crate::system::Confined;
+
+const LOG_LINES_SHOWN: usize = 5;
+
+/// A server program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Product {
+    /// This project's server
+    Heatsink,
+    /// `valkey-server`
+    Valkey,
+    /// `redis-server`
+    Redis,
+    /// `kvrocks`
+    Kvrocks,
+}
+
+/// What a server promises about an acknowledged write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Engine {
+    /// Nothing is written to disk
+    Memory,
+    /// Every write is synced before its reply
+    Durable,
+}
+
+impl Engine {
+    /// The value of Heatsink's `--engine`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Durable => "durable",
+        }
+    }
+}
+
+impl Product {
+    /// The name in tables and in `--servers`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Heatsink => "heatsink",
+            Self::Valkey => "valkey",
+            Self::Redis => "redis",
+            Self::Kvrocks => "kvrocks",
+        }
+    }
+
+    /// Whether it can run with `engine`. Kvrocks always keeps its data on disk.
+    pub fn supports(self, engine: Engine) -> bool {
+        self != Self::Kvrocks || engine == Engine::Durable
+    }
+
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Valkey => "valkey-server",
+            Self::Redis => "redis-server",
+            Self::Heatsink | Self::Kvrocks => self.name(),
+        }
+    }
+
+    /// Its flags but for the address and the folder.
+    fn settings(self, engine: Engine, cores: usize) -> Vec<String> {
+        let words = match self {
+            Self::Heatsink => format!("--cores {cores} --engine {}", engine.name()),
+            Self::Valkey | Self::Redis => {
+                let log = match engine {
+                    Engine::Memory => "--appendonly no",
+                    Engine::Durable => "--appendonly yes --appendfsync always",
+                };
+                // The value of `--save` is the empty word between two spaces.
+                format!("--save  --latency-tracking no --io-threads {cores} {log}")
+            }
+            // Each worker waits for its own sync, so one for each connection shares syncs best.
+            Self::Kvrocks => "--rocksdb.write_options.sync yes --workers 50".into(),
+        };
+        words.split(' ').map(String::from).collect()
+    }
+}
+
+/// A server program that was found on this machine.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Which one it is.
+    pub product: Product,
+    /// What it says to `--version`.
+    pub version: String,
+    path: PathBuf,
+}
+
+impl Program {
+    /// The program at `path`, if it is `product`. Valkey also installs a `redis-server`.
+    pub fn at(product: Product, path: PathBuf) -> Option<Self> {
+        let output = Command::new(&path).arg("--version").output().ok()?;
+        let version = String::from_utf8_lossy(&output.stdout).lines().next()?.to_string();
+        let genuine = version.to_lowercase().starts_with(product.name());
+        genuine.then_some(Self { product, version, path })
+    }
+
+    /// Looks for `product` beside this executable and on the `PATH`.
+    pub fn find(product: Product) -> Option<Self> {
+        let beside = std::env::current_exe().ok().and_then(|exe| Some(exe.parent()?.to_owned()));
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let mut folders = beside.into_iter().chain(std::env::split_paths(&path));
+        folders.find_map(|folder| Self::at(product, folder.join(product.file_name())))
+    }
+}
+
+/// A running server. Dropping it kills the server and removes its data.
+pub struct Server {
+    // Declared first, so that the process is gone before its folder.
+    process: Confined,
+    folder: TempDir,
+    address: SocketAddr,
+    apart: bool,
+}
+
+impl Server {
+    /// Starts `program` with one core for each entry of `cpus`, on a free loopback port and in a
+    /// new folder under `parent`, and waits until it answers.
+    pub fn start(
+        program: &Program,
+        engine: Engine,
+        cpus: &[usize],
+        load_cpu: usize,
+        parent: &Path,
+    ) -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("heatsink-bench-").tempdir_in(parent);
+        let folder = folder.with_context(|| {
+            format!("cannot make a folder in {}; choose another --dir", parent.display())
+        })?;
+        let data = folder.path().join("data");
+        fs::create_dir(&data)?;
+        let log = File::create(folder.path().join("log"))?;
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+
+        let mut command = Command::new(&program.path);
+        command.args((program.product == Product::Heatsink).then_some("serve"));
+        command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--dir"]);
+        command.arg(data).args(program.product.settings(engine, cpus.len()));
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let process = Confined::spawn(&mut command, cpus)?;
+        let mut server = Self { process, folder, address, apart: !cpus.contains(&load_cpu) };
+        server
+            .await_ready()
+            .with_context(|| format!("{} did not start", program.path.display()))?;
+        Ok(server)
+    }
+
+    fn await_ready(&mut self) -> Result<()> {
+        let began = Instant::now();
+        while self.control().and_then(|mut control| control.call(&["PING"]).map(drop)).is_err() {
+            if let Some(status) = self.process.child().try_wait()? {
+                bail!("it ended with {status}{}", self.last_words());
+            } else if began.elapsed() > PATIENCE {
+                bail!("it did not answer within {PATIENCE:?}{}", self.last_words());
+            }
+            interrupt::sleep(Duration::from_millis(10))?;
+        }
+        Ok(())
+    }
+
+    /// The end of the server's output, as indented lines to append to a message.
+    pub fn last_words(&self) -> String {
+        let log = fs::read(self.folder.path().join("log")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let skipped = log.lines().count().saturating_sub(LOG_LINES_SHOWN);
+        log.lines().skip(skipped).map(|line| format!("\n    {}", line.escape_debug())).collect()
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// A new connection for commands outside the load.
+    pub fn control(&self) -> Result<Control> {
+        Control::connect(self.address)
+    }
+
+    /// The server as something to measure.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject {
+            address: self.address,
+            pid: Some(self.pid()),
+            server: Some(self),
+            apart: self.apart,
+        }
+    }
+
+    /// Keeps every thread that the server has started on the server's CPUs.
+    pub fn gather_threads(&self) {
+        self.process.gather_threads();
+    }
+}

@@ -1,0 +1,95 @@
+//! The name and the value of each key, both computed from its number.
+
+use anyhow::{Result, ensure};
+
+use super::{Verb, Workload};
+
+const DIGITS: usize = 8;
+const MAX_KEY_BYTES: usize = 1 << 20;
+const MAX_VALUE_BYTES: usize = 512 << 20;
+const OFFSET_BITS: u32 = 16;
+
+/// Keys and values. A key always holds the same value, so every reply can be checked.
+pub struct Dataset {
+    value_prefix: Vec<u8>,
+    counter_prefix: Vec<u8>,
+    /// Random bytes, of which each value is a window. They fit the CPU's cache and compress badly.
+    pool: Vec<u8>,
+    value_bytes: usize,
+}
+
+impl Dataset {
+    /// The keys and values of `workload`.
+    pub fn new(workload: &Workload) -> Result<Self> {
+        let Workload { key_bytes, value_bytes, .. } = *workload;
+        ensure!(
+            (DIGITS + 1..=MAX_KEY_BYTES).contains(&key_bytes),
+            "keys of {key_bytes} bytes cannot be made; choose 9 to {MAX_KEY_BYTES}"
+        );
+        ensure!(value_bytes <= MAX_VALUE_BYTES, "a value has at most {MAX_VALUE_BYTES} bytes");
+        let prefix = |name: &[u8]| {
+            let mut prefix = name.to_vec();
+            prefix.resize(key_bytes - DIGITS, b'0');
+            prefix
+        };
+        let mut pool = vec![0; (1 << OFFSET_BITS) + value_bytes];
+        fastrand::Rng::with_seed(0).fill(&mut pool);
+        Ok(Self {
+            value_prefix: prefix(b"key:"),
+            counter_prefix: prefix(b"num:"),
+            pool,
+            value_bytes,
+        })
+    }
+
+    /// What all the keys that `verb` uses begin with.
+    pub fn prefix(&self, verb: Verb) -> &[u8] {
+        if verb == Verb::Incr { &self.counter_prefix } else { &self.value_prefix }
+    }
+
+    /// What follows the prefix: the key's number in hexadecimal.
+    #[inline]
+    pub fn digits(key: u32) -> [u8; DIGITS] {
+        // Spreads the nibbles over eight bytes and turns all into digits at once.
+        let mut nibbles = u64::from(key);
+        nibbles = (nibbles | nibbles << 16) & 0x0000_ffff_0000_ffff;
+        nibbles = (nibbles | nibbles << 8) & 0x00ff_00ff_00ff_00ff;
+        nibbles = (nibbles | nibbles << 4) & 0x0f0f_0f0f_0f0f_0f0f;
+        let letters = (nibbles + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
+        (nibbles + 0x3030_3030_3030_3030 + letters * u64::from(b'a' - b'9' - 1)).to_be_bytes()
+    }
+
+    /// Appends the name under which `verb` finds key number `key`.
+    #[inline]
+    pub fn write_key(&self, verb: Verb, key: u32, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.prefix(verb));
+        out.extend_from_slice(&Self::digits(key));
+    }
+
+    /// The length of every key.
+    pub fn key_bytes(&self) -> usize {
+        self.value_prefix.len() + DIGITS
+    }
+
+    /// The value of key number `key`.
+    #[inline]
+    pub fn value(&self, key: u32) -> &[u8] {
+        let offset = key.wrapping_mul(0x9e37_79b1) >> (u32::BITS - OFFSET_BITS);
+        &self.pool[offset as usize..][..self.value_bytes]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_numbered_in_hexadecimal() {
+        let dataset = Dataset::new(&Workload::of(Verb::Get, 1)).unwrap();
+        for key in [0, 9, 10, 0x0123_4567, 0x89ab_cdef, u32::MAX] {
+            let mut name = Vec::new();
+            dataset.write_key(Verb::Get, key, &mut name);
+            assert_eq!(name, format!("key:0000{key:08x}").as_bytes());
+        }
+    }
+}
