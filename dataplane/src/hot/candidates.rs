@@ -8,16 +8,18 @@ use hashbrown::HashTable;
 
 use super::stats::{KeyId, KeyName};
 
-/// The most keys that one core counts at a time.
+/// The most keys that one core picks for itself.
 pub(super) const CAPACITY: usize = 1024;
 /// The keys that stay when the table is full. Below this many, any sampled key gets in.
 const KEPT: usize = CAPACITY / 2;
+/// The most keys that a core counts on top of those, because the node has found them hot.
+const MAX_PINNED: usize = 512;
 /// Fingerprints of recently sampled keys. A key must meet its own to get in, which a scan never does.
 const SKETCH_SLOTS: usize = 2048;
 /// A period begins by sampling every request, and widens the gap by one after this many samples.
-const SAMPLES_PER_STRIDE: u64 = 4096;
+const SAMPLES_PER_STRIDE: u64 = 1024;
 /// The widest mean gap between samples, in requests.
-const MAX_STRIDE: u64 = 16;
+const MAX_STRIDE: u64 = 32;
 
 /// Requests in one direction, and their bytes.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +38,10 @@ pub(super) struct Counts {
 }
 
 impl Counts {
+    fn new(id: KeyId, name: KeyName) -> Self {
+        Self { id, tallies: Default::default(), name }
+    }
+
     #[inline]
     fn add(&mut self, write: bool, bytes: u64) {
         let tally = &mut self.tallies[usize::from(write)];
@@ -50,6 +56,7 @@ struct Candidate {
     /// left it, or for a newcomer the standing of the best key evicted so far, so that keys which
     /// have been counted for longer do not crowd it out.
     credit: u64,
+    pinned: bool,
 }
 
 impl Candidate {
@@ -62,6 +69,8 @@ impl Candidate {
 
 pub(super) struct Candidates {
     table: HashTable<Candidate>,
+    /// How many of the table's keys are pinned.
+    pinned: usize,
     /// The weight of uncounted requests to let pass before the next sample.
     skip: u64,
     /// What a request weighs at least; a large one weighs its bytes.
@@ -76,7 +85,8 @@ impl Candidates {
     pub fn new(request_weight: u64, seed: u64) -> Self {
         Self {
             // Kept sparse, so that a miss rarely reads more than one group of control bytes.
-            table: HashTable::with_capacity(2 * CAPACITY),
+            table: HashTable::with_capacity(2 * (CAPACITY + MAX_PINNED)),
+            pinned: 0,
             skip: 0,
             request_weight,
             samples: 0,
@@ -114,42 +124,69 @@ impl Candidates {
         let seen_lately = std::mem::replace(slot, fingerprint) == fingerprint;
         // A large value can be hot with requests so far apart that the sketch forgets each.
         let large = bytes >= MAX_STRIDE * self.request_weight;
-        if seen_lately || large || self.table.len() < KEPT {
-            let name = KeyName::new(db, key);
-            let mut counts = Counts { id, tallies: Default::default(), name };
+        if seen_lately || large || self.picked() < KEPT {
+            let mut counts = Counts::new(id, KeyName::new(db, key));
             counts.add(write, bytes);
-            self.admit(counts);
+            self.keep_at_most(CAPACITY - 1);
+            self.insert(counts, false);
         }
     }
 
-    fn admit(&mut self, counts: Counts) {
-        if self.table.len() == CAPACITY {
-            self.evict();
+    /// Counts `keys` from now on, in place of those pinned before, however few requests they get.
+    ///
+    /// Copies spread a hot key's reads over all cores. Its share on each may be too small to win
+    /// a place, and the key would seem to cool.
+    pub fn pin<'a>(&mut self, keys: impl Iterator<Item = (KeyId, &'a KeyName)>) {
+        self.table.iter_mut().for_each(|known| known.pinned = false);
+        self.pinned = 0;
+        let mut missing = Vec::new();
+        for (id, name) in keys.take(MAX_PINNED) {
+            if let Some(known) = self.table.find_mut(id.0, |known| known.counts.id == id) {
+                known.pinned = true;
+                self.pinned += 1;
+            } else {
+                missing.push(Counts::new(id, name.clone()));
+            }
         }
-        let candidate = Candidate { counts, credit: self.newcomer_credit };
+        self.keep_at_most(CAPACITY);
+        missing.into_iter().for_each(|counts| self.insert(counts, true));
+    }
+
+    fn picked(&self) -> usize {
+        self.table.len() - self.pinned
+    }
+
+    fn insert(&mut self, counts: Counts, pinned: bool) {
+        let candidate = Candidate { counts, credit: self.newcomer_credit, pinned };
         self.table.insert_unique(candidate.counts.id.0, candidate, |known| known.counts.id.0);
+        self.pinned += usize::from(pinned);
     }
 
     /// Evicts in bulk, which spares every request the upkeep of an order.
-    fn evict(&mut self) {
-        let rank = |known: &Candidate| (known.standing(self.request_weight), known.counts.id);
+    fn keep_at_most(&mut self, limit: usize) {
+        let picked = self.picked();
+        if picked <= limit {
+            return;
+        }
+        let weight = self.request_weight;
+        let rank = |known: &Candidate| (known.pinned, known.standing(weight), known.counts.id);
         let mut ranks: Vec<_> = self.table.iter().map(rank).collect();
-        let best_evicted = *ranks.select_nth_unstable(CAPACITY - KEPT - 1).1;
+        let best_evicted = *ranks.select_nth_unstable(picked - KEPT - 1).1;
         self.table.retain(|known| rank(known) > best_evicted);
-        self.newcomer_credit = best_evicted.0;
+        self.newcomer_credit = best_evicted.1;
     }
 
     /// Returns the period's counts and begins the next. Keys that had no request leave.
     pub fn end_period(&mut self) -> Vec<Counts> {
         let mut counted = Vec::with_capacity(self.table.len());
         self.table.retain(|known| {
-            if known.counts.tallies.iter().all(|tally| tally.requests == 0) {
-                return false;
+            let active = known.counts.tallies.iter().any(|tally| tally.requests > 0);
+            if active {
+                counted.push(known.counts.clone());
             }
-            counted.push(known.counts.clone());
             known.credit = known.standing(self.request_weight) / 2;
             known.counts.tallies = Default::default();
-            true
+            active || known.pinned
         });
         self.newcomer_credit /= 2;
         self.samples = 0;

@@ -60,6 +60,9 @@ impl Counter {
                 self.candidates.set_request_weight(self.snapshot.tuning.request_weight());
                 self.plan_period();
             }
+            if !Arc::ptr_eq(&older.verdicts, &self.snapshot.verdicts) {
+                self.candidates.pin(self.snapshot.verdicts.read_hot());
+            }
         }
         if now >= self.period_end {
             let counts = self.candidates.end_period();

@@ -9,7 +9,7 @@ use super::candidates::CAPACITY;
 use super::hub::{Hub, Report, Snapshot};
 use super::stats::{Event, KeyId, KeyName, KeyStats, Rate};
 use super::tuning::{LONGEST_SLEEP, Tuning};
-use super::verdict::{History, Verdict, Verdicts};
+use super::verdict::{History, Judged, Verdicts};
 
 /// How long after a period's end the merger first looks for the cores' reports.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
@@ -29,10 +29,8 @@ pub struct Merger {
     merged: Instant,
     /// The settings of the last merge.
     tuning: Tuning,
-    /// The keys with a verdict: at most as many as the cores' tables hold together.
+    /// The keys with a verdict: at most [`CAPACITY`] for each core.
     judged: HashMap<KeyId, (KeyName, History)>,
-    /// The verdicts that the cores have, sorted.
-    published: Vec<(KeyId, Verdict)>,
 }
 
 /// A key in the middle of a merge.
@@ -58,7 +56,6 @@ impl Merger {
             merged: hub.origin(),
             tuning: hub.snapshot().tuning,
             judged: HashMap::new(),
-            published: Vec::new(),
             hub,
         }
     }
@@ -125,7 +122,7 @@ impl Merger {
                 self.judged.insert(*id, (stats.name.clone(), *history));
             }
         }
-        self.publish_verdicts();
+        self.publish_verdicts(&snapshot.verdicts);
         self.hub.publish_keys(entries.into_iter().map(|entry| entry.stats).collect());
         // Last, so that whoever hears of a key finds it listed.
         events.into_iter().for_each(&mut on_event);
@@ -152,13 +149,14 @@ impl Merger {
         entries.into_values().collect()
     }
 
-    fn publish_verdicts(&mut self) {
-        let mut verdicts: Vec<_> =
-            self.judged.iter().map(|(&id, (_, history))| (id, history.verdict)).collect();
-        verdicts.sort_unstable_by_key(|&(id, _)| id);
-        if verdicts != self.published {
-            self.hub.publish_verdicts(Verdicts::new(&verdicts));
-            self.published = verdicts;
+    fn publish_verdicts(&self, published: &Verdicts) {
+        let keys = self.judged.iter().map(|(&id, (name, history))| Judged {
+            id,
+            verdict: history.verdict,
+            name: name.clone(),
+        });
+        if let Some(verdicts) = published.changed_to(keys.collect()) {
+            self.hub.publish_verdicts(verdicts);
         }
     }
 }

@@ -10,6 +10,8 @@ mod hub;
 mod marks;
 mod merger;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod tuning;
 mod verdict;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashTable;
 
-use super::stats::{KeyId, KeyStats};
+use super::stats::{KeyId, KeyName, KeyStats};
 use super::tuning::Tuning;
 
 /// A hot key starts to cool below this share of the threshold.
@@ -33,26 +33,47 @@ impl Verdict {
     }
 }
 
-/// The verdicts that differ from the default.
+/// A key whose verdict differs from the default.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Judged {
+    pub id: KeyId,
+    pub verdict: Verdict,
+    pub name: KeyName,
+}
+
+/// All such keys.
 #[derive(Default)]
-pub(super) struct Verdicts(HashTable<(KeyId, Verdict)>);
+pub(super) struct Verdicts {
+    by_id: HashTable<(KeyId, Verdict)>,
+    /// Sorted by id.
+    keys: Vec<Judged>,
+}
 
 impl Verdicts {
-    pub fn new(verdicts: &[(KeyId, Verdict)]) -> Self {
-        // Sparse, because nearly every lookup misses.
-        let mut table = HashTable::with_capacity(4 * verdicts.len());
-        for &(id, verdict) in verdicts {
-            table.insert_unique(id.0, (id, verdict), |(id, _)| id.0);
+    /// The verdicts on `keys`, unless they are those of `self`.
+    pub fn changed_to(&self, mut keys: Vec<Judged>) -> Option<Self> {
+        keys.sort_unstable_by_key(|key| key.id);
+        if keys == self.keys {
+            return None;
         }
-        Self(table)
+        // Sparse, because nearly every lookup misses.
+        let mut by_id = HashTable::with_capacity(4 * keys.len());
+        for key in &keys {
+            by_id.insert_unique(key.id.0, (key.id, key.verdict), |(id, _)| id.0);
+        }
+        Some(Self { by_id, keys })
     }
 
     #[inline]
     pub fn get(&self, id: KeyId) -> Verdict {
-        if self.0.is_empty() {
+        if self.by_id.is_empty() {
             return Verdict::default();
         }
-        self.0.find(id.0, |entry| entry.0 == id).map_or_else(Verdict::default, |entry| entry.1)
+        self.by_id.find(id.0, |entry| entry.0 == id).map_or_else(Verdict::default, |entry| entry.1)
+    }
+
+    pub fn read_hot(&self) -> impl Iterator<Item = (KeyId, &KeyName)> {
+        self.keys.iter().filter(|key| key.verdict.read_hot).map(|key| (key.id, &key.name))
     }
 }
 
