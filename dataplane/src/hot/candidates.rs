@@ -16,6 +16,8 @@ const KEPT: usize = CAPACITY / 2;
 const MAX_PINNED: usize = 512;
 /// Fingerprints of recently sampled keys. A key must meet its own to get in, which a scan never does.
 const SKETCH_SLOTS: usize = 2048;
+/// The size of the filter in front of the table: 4 KB, to stay in the first-level cache.
+const FILTER_WORDS: usize = 512;
 /// A period begins by sampling every request, and widens the gap by one after this many samples.
 const SAMPLES_PER_STRIDE: u64 = 1024;
 /// The widest mean gap between samples, in requests.
@@ -67,7 +69,29 @@ impl Candidate {
     }
 }
 
+/// One bit for each key of the table. It turns a cold key away sooner than a probe would.
+struct Filter([u64; FILTER_WORDS]);
+
+impl Filter {
+    #[inline]
+    fn place(id: KeyId) -> (usize, u64) {
+        ((id.0 >> 48) as usize % FILTER_WORDS, 1 << (id.0 % 64))
+    }
+
+    #[inline]
+    fn may_hold(&self, id: KeyId) -> bool {
+        let (word, bit) = Self::place(id);
+        self.0[word] & bit != 0
+    }
+
+    fn add(&mut self, id: KeyId) {
+        let (word, bit) = Self::place(id);
+        self.0[word] |= bit;
+    }
+}
+
 pub(super) struct Candidates {
+    filter: Filter,
     table: HashTable<Candidate>,
     /// How many of the table's keys are pinned.
     pinned: usize,
@@ -84,6 +108,7 @@ pub(super) struct Candidates {
 impl Candidates {
     pub fn new(request_weight: u64, seed: u64) -> Self {
         Self {
+            filter: Filter([0; FILTER_WORDS]),
             // Kept sparse, so that a miss rarely reads more than one group of control bytes.
             table: HashTable::with_capacity(2 * (CAPACITY + MAX_PINNED)),
             pinned: 0,
@@ -103,7 +128,9 @@ impl Candidates {
 
     #[inline]
     pub fn record(&mut self, id: KeyId, db: u16, key: &[u8], write: bool, bytes: u64) {
-        if let Some(known) = self.table.find_mut(id.0, |known| known.counts.id == id) {
+        if self.filter.may_hold(id)
+            && let Some(known) = self.table.find_mut(id.0, |known| known.counts.id == id)
+        {
             known.counts.add(write, bytes);
         } else if let Some(left) = self.skip.checked_sub(bytes.max(self.request_weight)) {
             self.skip = left;
@@ -157,6 +184,7 @@ impl Candidates {
     }
 
     fn insert(&mut self, counts: Counts, pinned: bool) {
+        self.filter.add(counts.id);
         let candidate = Candidate { counts, credit: self.newcomer_credit, pinned };
         self.table.insert_unique(candidate.counts.id.0, candidate, |known| known.counts.id.0);
         self.pinned += usize::from(pinned);
@@ -174,6 +202,12 @@ impl Candidates {
         let best_evicted = *ranks.select_nth_unstable(picked - KEPT - 1).1;
         self.table.retain(|known| rank(known) > best_evicted);
         self.newcomer_credit = best_evicted.1;
+        self.refill_filter();
+    }
+
+    fn refill_filter(&mut self) {
+        self.filter.0.fill(0);
+        self.table.iter().for_each(|known| self.filter.add(known.counts.id));
     }
 
     /// Returns the period's counts and begins the next. Keys that had no request leave.
@@ -188,6 +222,7 @@ impl Candidates {
             known.counts.tallies = Default::default();
             active || known.pinned
         });
+        self.refill_filter();
         self.newcomer_credit /= 2;
         self.samples = 0;
         self.skip = 0;
