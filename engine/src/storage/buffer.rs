@@ -19,8 +19,12 @@ impl Aligned {
         Self { bytes, start }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity() - self.start
+    }
+
     #[inline]
-    pub fn reserve(&mut self, more: usize) {
+    fn reserve(&mut self, more: usize) {
         if self.bytes.capacity() - self.bytes.len() < more {
             self.grow(more);
         }

@@ -1,6 +1,10 @@
 //! The changes that a record holds, and their encoding.
 
+use bytes::Buf;
+
+use super::BUCKETS;
 use super::buffer::Aligned;
+use super::row::Content;
 
 const PUT: u8 = 1;
 const PUT_EXPIRING: u8 = 2;
@@ -10,9 +14,6 @@ const SWAP: u8 = 5;
 
 /// The type byte of a string. Other values are free for collections.
 pub(super) const STRING: u8 = 0;
-
-/// Operation, type, database, bucket, epoch, key length and value length.
-const HEADER: usize = 18;
 
 /// Names one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +26,7 @@ pub(super) struct RowName<'a> {
 /// One change to a shard's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect<'a> {
-    Put { name: RowName<'a>, kind: u8, deadline: Option<u64>, value: &'a [u8] },
+    Put(RowName<'a>, Content<'a>),
     Delete(RowName<'a>),
     Clear(u16),
     Swap(u16, u16),
@@ -36,7 +37,7 @@ impl<'a> Effect<'a> {
     pub fn encode(self, out: &mut Aligned) {
         let no_row = |db, bucket| RowName { db, bucket, key: &[] };
         let (op, name, kind, deadline, value): (_, _, _, _, &'a [u8]) = match self {
-            Self::Put { name, kind, deadline, value } => {
+            Self::Put(name, Content { kind, deadline, value }) => {
                 (if deadline.is_some() { PUT_EXPIRING } else { PUT }, name, kind, deadline, value)
             }
             Self::Delete(name) => (DELETE, name, 0, None, &[]),
@@ -44,7 +45,7 @@ impl<'a> Effect<'a> {
             Self::Swap(a, b) => (SWAP, no_row(a, b), 0, None, &[]),
         };
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("rows are under 4 GiB");
-        let mut header = [0; HEADER];
+        let mut header = [0; EffectHeader::LEN];
         header[0] = op;
         header[1] = kind;
         header[2..4].copy_from_slice(&name.db.to_le_bytes());
@@ -58,5 +59,58 @@ impl<'a> Effect<'a> {
         }
         out.extend(name.key);
         out.extend(value);
+    }
+}
+
+/// The fixed part of an encoded effect.
+#[derive(Clone, Copy)]
+pub(super) struct EffectHeader {
+    op: u8,
+    kind: u8,
+    db: u16,
+    /// Or the second database of a swap.
+    bucket: u16,
+    key_len: usize,
+    value_len: usize,
+}
+
+impl EffectHeader {
+    pub const LEN: usize = 18;
+
+    #[inline]
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let bytes: &[u8; Self::LEN] = bytes.first_chunk()?;
+        let header = Self {
+            op: bytes[0],
+            kind: bytes[1],
+            db: u16::from_le_bytes([bytes[2], bytes[3]]),
+            bucket: u16::from_le_bytes([bytes[4], bytes[5]]),
+            key_len: u32::from_le_bytes(*bytes[10..].first_chunk()?) as usize,
+            value_len: u32::from_le_bytes(*bytes[14..].first_chunk()?) as usize,
+        };
+        match header.op {
+            PUT | PUT_EXPIRING | DELETE if header.bucket < BUCKETS => Some(header),
+            CLEAR | SWAP => Some(header),
+            _ => None,
+        }
+    }
+
+    /// The length of the deadline, key and value that follow.
+    #[inline]
+    pub fn body_len(&self) -> usize {
+        self.key_len + self.value_len + if self.op == PUT_EXPIRING { 8 } else { 0 }
+    }
+
+    #[inline]
+    pub fn with_body(self, mut body: &[u8]) -> Effect<'_> {
+        let deadline = (self.op == PUT_EXPIRING).then(|| body.get_u64_le());
+        let (key, value) = body.split_at(self.key_len);
+        let name = RowName { db: self.db, bucket: self.bucket, key };
+        match self.op {
+            DELETE => Effect::Delete(name),
+            CLEAR => Effect::Clear(self.db),
+            SWAP => Effect::Swap(self.db, self.bucket),
+            _ => Effect::Put(name, Content { kind: self.kind, deadline, value }),
+        }
     }
 }

@@ -1,15 +1,43 @@
 //! Durable storage: a log per shard, folded by checkpoints into an LSM tree.
+//!
+//! A shard appends its effects to [`Records`]. Its reactor passes them through the [`Log`], which
+//! says what to write and what is committed. Background threads prepare log segments and fold
+//! committed records into the tree. [`Store::open`] recovers it all. `docs/storage.md` gives the
+//! formats and the rules of recovery.
 
 mod buffer;
+mod checkpoint;
 mod effect;
+mod error;
+mod files;
+mod fold;
+mod format;
+mod log;
+mod manifest;
+mod os;
+mod reader;
 mod records;
+mod recovery;
+mod row;
+mod segment;
+mod store;
+mod supply;
 mod transaction;
+mod tree;
+mod upkeep;
 
+pub use error::{Result, StorageError};
+pub use log::{Log, MAX_WRITES_IN_FLIGHT, Write};
 pub use records::Records;
+pub use store::{DEFAULT_CHECKPOINT_BYTES, Options, ShardStore, Store};
 pub use transaction::Transaction;
+pub use upkeep::Upkeep;
 
 /// A record's number within one shard and boot. The first record is 1.
 pub type Seq = u64;
 
-/// Gives the bucket that a key belongs to.
+/// Gives the bucket that a key belongs to, below [`BUCKETS`].
 pub type BucketOf = fn(&[u8]) -> u16;
+
+/// How many buckets the keys are divided into.
+pub const BUCKETS: u16 = 1024;

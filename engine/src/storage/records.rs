@@ -1,14 +1,14 @@
 //! Collects a shard's effects into records, in the buffer that the log will write.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use super::buffer::{Aligned, BLOCK};
 use super::effect::{Effect, RowName, STRING};
-use super::{BucketOf, Seq, Transaction};
-
-const BATCH_HEADER: usize = 64;
-const RECORD_HEADER: usize = 28;
+use super::format::{BatchHeader, RecordHeader};
+use super::row::Content;
+use super::{BUCKETS, BucketOf, Seq, Transaction};
 
 /// The records of one shard that the log has not taken yet.
 ///
@@ -31,12 +31,12 @@ impl Records {
     /// Starts a boot's records, with record 1 open.
     pub fn new(bucket_of: BucketOf) -> Self {
         let mut buffer = Aligned::with_capacity(BLOCK);
-        buffer.resize(BATCH_HEADER + RECORD_HEADER);
+        buffer.resize(BatchHeader::LEN + RecordHeader::LEN);
         Self {
             bucket_of,
             buffer,
-            sealed_start: BATCH_HEADER,
-            open_start: BATCH_HEADER,
+            sealed_start: BatchHeader::LEN,
+            open_start: BatchHeader::LEN,
             open_seq: 1,
             last_ticket: 0,
             sealed: VecDeque::new(),
@@ -46,14 +46,21 @@ impl Records {
     /// Stores a string under `key`.
     #[inline]
     pub fn put(&mut self, db: u16, key: &[u8], deadline: Option<u64>, value: &[u8]) {
-        let name = RowName { db, bucket: (self.bucket_of)(key), key };
-        Effect::Put { name, kind: STRING, deadline, value }.encode(&mut self.buffer);
+        let content = Content { kind: STRING, deadline, value };
+        Effect::Put(self.name(db, key), content).encode(&mut self.buffer);
+    }
+
+    #[inline]
+    fn name<'a>(&self, db: u16, key: &'a [u8]) -> RowName<'a> {
+        let bucket = (self.bucket_of)(key);
+        assert!(bucket < BUCKETS, "bucket {bucket} is not below {BUCKETS}");
+        RowName { db, bucket, key }
     }
 
     /// Removes `key`.
     #[inline]
     pub fn delete(&mut self, db: u16, key: &[u8]) {
-        Effect::Delete(RowName { db, bucket: (self.bucket_of)(key), key }).encode(&mut self.buffer);
+        Effect::Delete(self.name(db, key)).encode(&mut self.buffer);
     }
 
     /// Removes every key of database `db`.
@@ -72,14 +79,22 @@ impl Records {
     /// If the transaction's ticket is not above every ticket sealed before.
     pub fn seal(&mut self, transaction: Option<Arc<Transaction>>) -> Seq {
         let seq = self.open_seq;
+        let effects_len = self.open_bytes() as u64;
+        let mut header = RecordHeader { seq, effects_len, ticket: 0, participants: 0 };
         if let Some(transaction) = &transaction {
             let (ticket, last) = (transaction.ticket(), self.last_ticket);
             assert!(ticket > last, "ticket {ticket} was sealed after ticket {last}");
             self.last_ticket = ticket;
+            header.ticket = ticket;
+            header.participants = transaction.participants().len() as u32;
+            for shard in transaction.participants() {
+                self.buffer.extend(&shard.to_le_bytes());
+            }
         }
+        header.encode(&mut self.buffer[self.open_start..]);
         let end = self.buffer.len();
         self.sealed.push_back((end - self.open_start, transaction));
-        self.buffer.resize(end + RECORD_HEADER);
+        self.buffer.resize(end + RecordHeader::LEN);
         self.open_start = end;
         self.open_seq += 1;
         seq
@@ -94,12 +109,61 @@ impl Records {
     /// The size of the effects in the open record.
     #[inline]
     pub fn open_bytes(&self) -> usize {
-        self.buffer.len() - self.open_start - RECORD_HEADER
+        self.buffer.len() - self.open_start - RecordHeader::LEN
     }
 
     /// The size of the sealed records that the log has not taken.
     #[inline]
     pub fn sealed_bytes(&self) -> usize {
         self.open_start - self.sealed_start
+    }
+
+    /// Takes up to `limit` sealed bytes, behind room for a batch header, in exchange for `spare`.
+    /// Also returns the last record now wholly taken, and passes on the transactions up to it.
+    pub(super) fn take(
+        &mut self,
+        limit: usize,
+        mut spare: Aligned,
+        mut each_transaction: impl FnMut(Seq, Arc<Transaction>),
+    ) -> (Aligned, Seq) {
+        let len = limit.min(self.sealed_bytes());
+        let (start, end) = (self.sealed_start, self.sealed_start + len);
+        let rest = self.buffer.len() - end;
+        self.sealed_start = end;
+        spare.resize(BatchHeader::LEN);
+        if start == BatchHeader::LEN && rest <= len {
+            // The usual case: the buffer itself is written, and only the open record is copied.
+            spare = self.move_rest_to(spare);
+            spare.resize(end);
+        } else {
+            spare.extend(&self.buffer[start..end]);
+            // Moving no more than was taken keeps the cost linear.
+            if rest <= end {
+                self.move_rest_to(Aligned::with_capacity(BatchHeader::LEN + rest));
+            }
+        }
+
+        let mut seq = self.open_seq - 1 - self.sealed.len() as u64;
+        let mut left = len;
+        while let Some((bytes, transaction)) = self.sealed.pop_front_if(|it| it.0 <= left) {
+            left -= bytes;
+            seq += 1;
+            if let Some(transaction) = transaction {
+                each_transaction(seq, transaction);
+            }
+        }
+        if let Some((bytes, _)) = self.sealed.front_mut() {
+            *bytes -= left;
+        }
+        (spare, seq)
+    }
+
+    /// Carries on in `buffer` with the bytes not yet taken, and returns the old buffer.
+    fn move_rest_to(&mut self, mut buffer: Aligned) -> Aligned {
+        buffer.resize(BatchHeader::LEN);
+        buffer.extend(&self.buffer[self.sealed_start..]);
+        self.open_start -= self.sealed_start - BatchHeader::LEN;
+        self.sealed_start = BatchHeader::LEN;
+        mem::replace(&mut self.buffer, buffer)
     }
 }

@@ -1,0 +1,87 @@
+//! The one file that says which folders hold the data. Replacing it is what commits a start.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+
+use super::error::{Context, Result, StorageError};
+use super::{BUCKETS, files, format};
+
+const MAGIC: format::Magic = b"HEATMANI";
+const FILE: &str = "manifest";
+const DRAFT: &str = "manifest.new";
+const LAYOUT: &str = "layout-";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Manifest {
+    /// The last start that could have written a log.
+    pub boot: u64,
+    /// Names the folder of shards. It rises when the buckets are dealt anew.
+    pub layout: u64,
+    /// 0 until the first start has finished.
+    pub shards: u16,
+    pub shard_of_bucket: Vec<u16>,
+}
+
+impl Manifest {
+    /// Reads the manifest of `dir`, or gives a new folder one without shards.
+    pub fn read_or_create(dir: &Path) -> Result<Self> {
+        let path = dir.join(FILE);
+        match fs::read(&path).needing(&path) {
+            Ok(bytes) => {
+                // A killed process may have renamed it without syncing.
+                files::sync(dir)?;
+                Self::decode(&path, &bytes)
+            }
+            Err(StorageError::Missing { .. }) if files::numbered(dir, LAYOUT)?.is_empty() => {
+                // With this in place first, shards without a manifest always mean a lost file.
+                let shard_of_bucket = vec![0; BUCKETS.into()];
+                let empty = Self { boot: 0, layout: 0, shards: 0, shard_of_bucket };
+                empty.write(dir)?;
+                Ok(empty)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
+        format::unwrap(path, MAGIC, bytes, |body| {
+            Ok(Self {
+                boot: body.try_get_u64_le()?,
+                layout: body.try_get_u64_le()?,
+                shards: body.try_get_u16_le()?,
+                shard_of_bucket: (0..BUCKETS)
+                    .map(|_| body.try_get_u16_le())
+                    .collect::<Result<_, _>>()?,
+            })
+        })
+    }
+
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        let mut body = Vec::new();
+        body.put_u64_le(self.boot);
+        body.put_u64_le(self.layout);
+        body.put_u16_le(self.shards);
+        self.shard_of_bucket.iter().for_each(|&shard| body.put_u16_le(shard));
+        let draft = dir.join(DRAFT);
+        let mut file = files::creating().open(&draft).doing("write", &draft)?;
+        file.write_all(&format::wrap(MAGIC, &body)).doing("write", &draft)?;
+        file.sync_all().doing("sync", &draft)?;
+        files::rename(&draft, &dir.join(FILE))
+    }
+
+    pub fn layout_folder(&self, dir: &Path) -> PathBuf {
+        files::numbered_path(dir, LAYOUT, self.layout)
+    }
+
+    pub fn shard_folder(&self, dir: &Path, shard: u16) -> PathBuf {
+        files::numbered_path(&self.layout_folder(dir), "shard-", shard.into())
+    }
+
+    /// Removes the layout that a rewrite replaced, or the one that it did not finish.
+    pub fn remove_other_layouts(&self, dir: &Path) -> Result<()> {
+        files::remove_numbered_except(dir, LAYOUT, self.layout)
+    }
+}

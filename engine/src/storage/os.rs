@@ -1,0 +1,41 @@
+//! The system calls that the standard library lacks.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Gives an empty file `len` bytes that read as zeros, with disk space behind them where the
+/// filesystem can promise that.
+pub(super) fn allocate(file: &File, len: u64) -> io::Result<()> {
+    let signed = libc::off_t::try_from(len).map_err(io::Error::other)?;
+    loop {
+        // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
+        match check(unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, signed) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                return file.set_len(len);
+            }
+            other => return other,
+        }
+    }
+}
+
+/// Confines the calling thread to one CPU.
+pub(super) fn pin_thread(cpu: usize) -> io::Result<()> {
+    let bits = libc::c_ulong::BITS as usize;
+    let mut mask: Vec<libc::c_ulong> = vec![0; cpu / bits + 1];
+    mask[cpu / bits] = 1 << (cpu % bits);
+    // SAFETY: the kernel reads at most the given size, which is that of `mask`.
+    check(unsafe { libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()) })
+}
+
+/// Raises the calling thread's nice value. On Linux that leaves the other threads alone.
+pub(super) fn lower_thread_priority(steps: libc::c_int) {
+    // SAFETY: the call takes no pointer. It can be refused only for a negative step.
+    unsafe { libc::nice(steps) };
+}

@@ -1,0 +1,132 @@
+//! Keeps prepared segments ahead of the log, and bounds the log's size.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use super::buffer::BLOCK;
+use super::error::{Context, Result};
+use super::files;
+use super::segment::{LogFolder, Segment};
+use super::upkeep::Progress;
+
+/// How many segments wait for the log, so that a burst finds room while more are made.
+const READY: u64 = 3;
+
+const FIRST_SEGMENT: u64 = 1 << 20;
+const SMALLEST_SEGMENT: u64 = 4 * BLOCK as u64;
+const LARGEST_SEGMENT: u64 = 16 << 20;
+
+/// Makes, recycles and removes the segments of one log.
+pub(super) struct Supply {
+    folder: LogFolder,
+    to_log: Sender<Segment>,
+    /// Held back until its successor exists, so that recovery can tell a lost last file.
+    newest: Segment,
+    /// The number and length of each segment that no checkpoint has passed, `newest` included.
+    live: VecDeque<(u64, u64)>,
+    /// The numbers of passed segments of `full_len` bytes.
+    spares: Vec<u64>,
+    full_len: u64,
+    made_bytes: u64,
+    live_limit: u64,
+    /// How many segments the log had taken when the reserve was last complete.
+    taken_at_rest: u64,
+}
+
+impl Supply {
+    /// Starts a log in `folder`, with one segment ready.
+    pub fn create(
+        folder: LogFolder,
+        checkpoint_bytes: u64,
+        progress: &Progress,
+    ) -> Result<(Self, Receiver<Segment>)> {
+        files::make_folder(&folder.dir)?;
+        let full_len = (checkpoint_bytes / 8).next_power_of_two();
+        let full_len = full_len.clamp(SMALLEST_SEGMENT, LARGEST_SEGMENT);
+        let newest = folder.create(0, full_len.min(FIRST_SEGMENT), || true)?;
+        let (to_log, from_supply) = mpsc::channel();
+        let mut supply = Self {
+            folder,
+            to_log,
+            live: [(0, newest.len)].into(),
+            spares: Vec::new(),
+            full_len,
+            made_bytes: newest.len,
+            live_limit: checkpoint_bytes.saturating_mul(2).saturating_add((READY + 2) * full_len),
+            taken_at_rest: 0,
+            newest,
+        };
+        supply.add_segment(progress)?;
+        Ok((supply, from_supply))
+    }
+
+    /// Prepares one segment if one is wanted and allowed, and says whether it did.
+    pub fn step(&mut self, progress: &Progress) -> Result<bool> {
+        self.collect_passed(progress.checkpoint_segment.load(SeqCst))?;
+        let taken = progress.segments_taken.load(SeqCst);
+        let ready = self.newest.number - taken;
+        if ready >= READY {
+            self.taken_at_rest = taken;
+            return Ok(false);
+        }
+        let is_full = self.live.iter().map(|(_, len)| len).sum::<u64>() >= self.live_limit;
+        progress.set_stalled(is_full && ready == 0);
+        // A record longer than the limit must still get through, as no checkpoint can make room.
+        if is_full && !(ready == 0 && progress.waits_for_unfinished_record()) {
+            return Ok(false);
+        }
+        self.add_segment(progress)?;
+        Ok(true)
+    }
+
+    fn collect_passed(&mut self, first_needed: u64) -> Result<()> {
+        while let Some((number, len)) = self.live.pop_front_if(|it| it.0 < first_needed) {
+            let kept_segments = (self.live.len() + self.spares.len()) as u64;
+            if len == self.full_len && kept_segments * self.full_len < self.live_limit {
+                self.spares.push(number);
+            } else {
+                self.remove(number)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_segment(&mut self, progress: &Progress) -> Result<()> {
+        let number = self.newest.number + 1;
+        let segment = if let Some(spare) = self.spares.pop() {
+            self.folder.adopt(&self.folder.path(spare), number, self.full_len)?
+        } else {
+            // Segments grow with the log's history, so a store that is little used stays small.
+            let len = (self.made_bytes / 5).max(FIRST_SEGMENT).next_power_of_two();
+            // If the log takes a second segment before the first is replaced, zeros can't keep up.
+            let has_time = || {
+                progress.segments_taken.load(SeqCst) <= self.taken_at_rest + 1
+                    && !progress.is_stopping()
+            };
+            self.folder.create(number, len.min(self.full_len), has_time)?
+        };
+        self.made_bytes += segment.len;
+        self.live.push_back((number, segment.len));
+        // Sending fails only when the log is gone, and with it the need for the segment.
+        if self.to_log.send(std::mem::replace(&mut self.newest, segment)).is_ok() {
+            progress.segments_sent.store(number, SeqCst);
+        }
+        Ok(())
+    }
+
+    pub fn has_spares(&self) -> bool {
+        !self.spares.is_empty()
+    }
+
+    /// Gives one spare segment's space back to the filesystem.
+    pub fn remove_spare(&mut self) -> Result<()> {
+        self.spares.pop().map_or(Ok(()), |number| self.remove(number))
+    }
+
+    fn remove(&self, number: u64) -> Result<()> {
+        let path = self.folder.path(number);
+        fs::remove_file(&path).doing("remove", &path)
+    }
+}

@@ -1,0 +1,282 @@
+//! The background work of one shard, and what it shares with the log.
+//!
+//! Two threads do it, so that a long checkpoint never keeps the log waiting for a segment. Each
+//! parks when it has nothing to do; whoever changes what it waits for unparks it afterwards.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use super::error::{Context, Result, StorageError};
+use super::files::FolderLock;
+use super::segment::{LogFolder, Segment};
+use super::supply::Supply;
+use super::tree::Tree;
+use super::{Seq, checkpoint, os};
+
+/// Beside a busy reactor this leaves checkpoints about 40% of the CPU. With much less they would
+/// fall behind, and the log would stop until they had caught up.
+const CHECKPOINT_NICENESS: i32 = 2;
+
+/// Spare segments are removed once the log has taken none for this long.
+const SPARE_LIFETIME: Duration = Duration::from_secs(30);
+
+/// How far the log and the background work have come.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub segments_sent: AtomicU64,
+    pub segments_taken: AtomicU64,
+    /// The first segment that recovery would need.
+    pub checkpoint_segment: AtomicU64,
+    /// The last record that is wholly in a write.
+    submitted: AtomicU64,
+    committed: AtomicU64,
+    checkpointed: AtomicU64,
+    durable_bytes: AtomicU64,
+    /// The `durable_bytes` at which the next checkpoint is due.
+    checkpoint_due: AtomicU64,
+    /// The log is at its size limit, and has no segment in reserve.
+    stalled: AtomicBool,
+    stopping: Arc<AtomicBool>,
+    failure: OnceLock<StorageError>,
+    supplier: OnceLock<Thread>,
+    checkpointer: OnceLock<Thread>,
+}
+
+fn unpark(thread: &OnceLock<Thread>) {
+    if let Some(thread) = thread.get() {
+        thread.unpark();
+    }
+}
+
+impl Progress {
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    pub fn set_stalled(&self, stalled: bool) {
+        self.stalled.store(stalled, SeqCst);
+        if stalled {
+            unpark(&self.checkpointer);
+        }
+    }
+
+    /// Whether the log holds nothing but checkpointed records and the start of one more.
+    pub fn waits_for_unfinished_record(&self) -> bool {
+        self.checkpointed.load(SeqCst) == self.submitted.load(SeqCst)
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        self.committed.load(SeqCst) > self.checkpointed.load(SeqCst)
+            && (self.durable_bytes.load(SeqCst) >= self.checkpoint_due.load(SeqCst)
+                || self.stalled.load(SeqCst))
+    }
+
+    fn fail(&self, error: StorageError) {
+        // What follows the first failure is likely its consequence.
+        self.failure.get_or_init(|| error);
+    }
+}
+
+/// The log's end of the background work.
+pub(super) struct Link {
+    progress: Arc<Progress>,
+    segments: Receiver<Segment>,
+    threads: Vec<JoinHandle<()>>,
+    _lock: Arc<FolderLock>,
+}
+
+impl Link {
+    #[inline]
+    pub fn has_segment(&self) -> bool {
+        self.progress.segments_sent.load(SeqCst) > self.progress.segments_taken.load(SeqCst)
+    }
+
+    pub fn take_segment(&self) -> Segment {
+        let segment = self.segments.try_recv().expect("a segment is counted after it is sent");
+        self.progress.segments_taken.fetch_add(1, SeqCst);
+        unpark(&self.progress.supplier);
+        segment
+    }
+
+    pub fn set_submitted(&self, seq: Seq) {
+        self.progress.submitted.store(seq, SeqCst);
+    }
+
+    pub fn set_committed(&self, seq: Seq, durable_bytes: u64) {
+        self.progress.committed.store(seq, SeqCst);
+        self.progress.durable_bytes.store(durable_bytes, SeqCst);
+        if self.progress.wants_checkpoint() {
+            unpark(&self.progress.checkpointer);
+        }
+    }
+
+    pub fn fail(&self, error: StorageError) {
+        self.progress.fail(error);
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<&StorageError> {
+        self.progress.failure.get()
+    }
+
+    pub fn stop(&mut self) {
+        self.progress.stopping.store(true, SeqCst);
+        self.threads.iter().for_each(|handle| handle.thread().unpark());
+        for handle in self.threads.drain(..) {
+            let panicked = handle.join().is_err();
+            assert!(!panicked || thread::panicking(), "a storage thread panicked");
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Folds the log into the tree when enough of it is committed.
+struct Checkpoints {
+    folder: LogFolder,
+    tree: Tree,
+    checkpoint_bytes: u64,
+}
+
+impl Checkpoints {
+    fn step(&mut self, progress: &Progress) -> Result<bool> {
+        if !progress.wants_checkpoint() {
+            return Ok(false);
+        }
+        let through = progress.committed.load(SeqCst);
+        checkpoint::advance(&mut self.tree, &self.folder, through, self.checkpoint_bytes)?;
+        let position = self.tree.position(self.folder.boot);
+        let due = position.log_bytes.saturating_add(self.checkpoint_bytes);
+        progress.checkpoint_due.store(due, SeqCst);
+        progress.checkpoint_segment.store(position.segment, SeqCst);
+        progress.checkpointed.store(position.seq, SeqCst);
+        // The supplier says so again if this made no room.
+        progress.stalled.store(false, SeqCst);
+        unpark(&progress.supplier);
+        self.tree.compact()?;
+        Ok(true)
+    }
+}
+
+/// One shard's background work, for a simulation to run a step at a time in place of threads.
+pub struct Upkeep {
+    progress: Arc<Progress>,
+    supply: Supply,
+    checkpoints: Checkpoints,
+    _lock: Arc<FolderLock>,
+}
+
+impl Upkeep {
+    /// Starts an empty log in `folder`, above a tree that holds all earlier logs.
+    pub(super) fn create(
+        folder: LogFolder,
+        tree: Tree,
+        checkpoint_bytes: u64,
+        lock: Arc<FolderLock>,
+    ) -> Result<(Self, Link)> {
+        let progress = Arc::new(Progress {
+            checkpoint_due: checkpoint_bytes.into(),
+            stopping: tree.stop_flag(),
+            ..Progress::default()
+        });
+        let (supply, segments) = Supply::create(folder.clone(), checkpoint_bytes, &progress)?;
+        let threads = Vec::new();
+        let link = Link { progress: progress.clone(), segments, threads, _lock: lock.clone() };
+        let checkpoints = Checkpoints { folder, tree, checkpoint_bytes };
+        Ok((Self { progress, supply, checkpoints, _lock: lock }, link))
+    }
+
+    pub(super) fn tree(&self) -> &Tree {
+        &self.checkpoints.tree
+    }
+
+    /// Makes or recycles one segment if the log needs it and may grow. Says whether it did.
+    pub fn prepare_segment(&mut self) -> Result<bool> {
+        self.supply.step(&self.progress)
+    }
+
+    /// Makes a checkpoint and compacts the tree, if a checkpoint is due. Says whether it did.
+    pub fn checkpoint(&mut self) -> Result<bool> {
+        self.checkpoints.step(&self.progress)
+    }
+
+    /// Hands the work to threads, which `link` will stop.
+    pub(super) fn spawn(
+        self,
+        link: &mut Link,
+        cpu: Option<usize>,
+        wake: Arc<dyn Fn() + Send + Sync>,
+    ) -> Result<()> {
+        let Self { progress, mut supply, mut checkpoints, .. } = self;
+        let folder = checkpoints.folder.clone();
+        let mut spawn = |name: &str, work: Work| {
+            let (progress, wake) = (progress.clone(), wake.clone());
+            let builder = thread::Builder::new().name(format!("{name}-{}", folder.shard));
+            let handle = builder.spawn(move || {
+                if let Some(Err(error)) = cpu.map(os::pin_thread) {
+                    tracing::warn!(%error, cpu, "cannot pin a storage thread; it runs unpinned");
+                }
+                // Work that is abandoned for a stop ends in an error too.
+                if let Err(error) = work(&progress, &*wake)
+                    && !progress.is_stopping()
+                {
+                    progress.fail(error);
+                    wake();
+                }
+            });
+            link.threads.push(handle.doing("start a thread for", &folder.dir)?);
+            Ok(())
+        };
+        spawn("segments", Box::new(move |progress, wake| run_supply(&mut supply, progress, wake)))?;
+        spawn(
+            "checkpoint",
+            Box::new(move |progress, _| run_checkpoints(&mut checkpoints, progress)),
+        )
+    }
+}
+
+type Work = Box<dyn FnOnce(&Progress, &dyn Fn()) -> Result<()> + Send>;
+
+fn run_supply(supply: &mut Supply, progress: &Progress, wake: &dyn Fn()) -> Result<()> {
+    progress.supplier.get_or_init(thread::current);
+    std::sync::atomic::fence(SeqCst);
+    let mut last_used = Instant::now();
+    while !progress.is_stopping() {
+        if supply.step(progress)? {
+            last_used = Instant::now();
+            // With an older segment in reserve, the log cannot have been waiting.
+            if progress.segments_sent.load(SeqCst) <= progress.segments_taken.load(SeqCst) + 1 {
+                wake();
+            }
+        } else if !supply.has_spares() {
+            thread::park();
+        } else if let Some(left) = SPARE_LIFETIME.checked_sub(last_used.elapsed()) {
+            thread::park_timeout(left);
+        } else {
+            supply.remove_spare()?;
+        }
+    }
+    Ok(())
+}
+
+fn run_checkpoints(checkpoints: &mut Checkpoints, progress: &Progress) -> Result<()> {
+    progress.checkpointer.get_or_init(thread::current);
+    std::sync::atomic::fence(SeqCst);
+    os::lower_thread_priority(CHECKPOINT_NICENESS);
+    // Recovery leaves this undone, to start sooner.
+    checkpoints.tree.compact()?;
+    while !progress.is_stopping() {
+        if !checkpoints.step(progress)? {
+            thread::park();
+        }
+    }
+    Ok(())
+}
