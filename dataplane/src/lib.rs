@@ -1,5 +1,20 @@
 //! A key-value server that stays fast when all traffic lands on one key.
+//!
+//! [`Server`] runs a node inside the calling process, as `heatsink serve` does.
 
 pub mod background;
+mod commands;
+mod glob;
 pub mod hot;
+mod lease;
+mod node;
+mod partition;
+mod protocol;
+mod pubsub;
+mod reactor;
+mod server;
+mod session;
 pub mod settings;
+mod shard_set;
+
+pub use server::{Failure, Server, StartError, Stopper};

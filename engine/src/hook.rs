@@ -17,6 +17,12 @@ impl Tripwire {
     pub fn is_tripped(&self) -> bool {
         self.0.load(Ordering::SeqCst)
     }
+
+    /// Whether both are the same wire.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 /// What happened to a key.

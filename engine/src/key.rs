@@ -37,7 +37,7 @@ impl<'a> Key<'a> {
 }
 
 /// A key that outlives its request, with the database it belongs to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct OwnedKey {
     hash: u64,
     db: Db,

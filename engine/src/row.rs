@@ -28,6 +28,13 @@ pub enum Value<'a> {
     Shared(&'a Bytes),
 }
 
+impl<'a> Value<'a> {
+    /// Offers `bytes` for sharing only if that is cheaper than a copy.
+    pub fn sharing_if_large(bytes: &'a Bytes) -> Self {
+        if bytes.len() > INLINE_BYTES { Self::Shared(bytes) } else { Self::Plain(bytes) }
+    }
+}
+
 impl Deref for Value<'_> {
     type Target = [u8];
 

@@ -5,6 +5,7 @@
 //! which each core picks up as a snapshot. All three are handed the time and do no I/O.
 
 mod candidates;
+mod copies;
 mod counter;
 mod hub;
 mod marks;
@@ -15,6 +16,7 @@ mod tests;
 mod tuning;
 mod verdict;
 
+pub(crate) use copies::{Copies, Fetched};
 pub use counter::Counter;
 pub use hub::Hub;
 pub use marks::{MAX_MARKS, Mark, MarkError, Target};

@@ -1,0 +1,99 @@
+//! Runs a request on its connection's core, by the rules of the connection's state.
+
+use super::{Call, CommandError, Context, Effect, Flag, Ran, Run, fail};
+use crate::protocol::Reply;
+use crate::session::{Replies, Session};
+use crate::shard_set::ShardSet;
+
+/// What becomes of a request.
+pub enum Admission {
+    Run,
+    /// It is kept for EXEC.
+    Queue,
+    Refuse(CommandError),
+}
+
+impl Admission {
+    pub fn of(call: &Call<'_>, session: &Session, memory_is_full: bool) -> Self {
+        let command = call.resolved.command;
+        let grows = command.effect == Effect::Grow
+            || (command.name == "exec" && session.multi.as_ref().is_some_and(|multi| multi.grows));
+        if command.has(Flag::Refusal) {
+            Self::Run
+        } else if session.multi.is_some() && command.has(Flag::NoMulti) {
+            Self::Refuse(CommandError::other(format!(
+                "Command '{}' not allowed inside a transaction",
+                command.name
+            )))
+        } else if memory_is_full && grows {
+            Self::Refuse(CommandError::OutOfMemory)
+        } else if session.is_listening() && !command.has(Flag::WhileSubscribed) {
+            Self::Refuse(CommandError::other(format!(
+                "Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET \
+                 are allowed in this context",
+                command.name
+            )))
+        } else if session.multi.is_some() && !command.has(Flag::Immediate) {
+            Self::Queue
+        } else {
+            Self::Run
+        }
+    }
+
+    /// The shards that the core must hold before [`Context::dispatch`].
+    pub fn shards(&self, call: &Call<'_>, session: &Session, shards: usize) -> ShardSet {
+        match self {
+            Self::Run => call.shards(session, shards),
+            Self::Queue | Self::Refuse(_) => ShardSet::default(),
+        }
+    }
+}
+
+impl Context<'_> {
+    /// Carries out what was decided for a request that the client sent.
+    pub fn dispatch(&mut self, admission: Admission, call: &Call<'_>, reply: &mut Reply) -> Ran {
+        let (mark, replies) = (reply.mark(), self.session.replies);
+        let admission = match admission {
+            Admission::Queue => super::transaction::queue(self.session, call),
+            decided => decided,
+        };
+        let mut ran = Ran::Replied;
+        match admission {
+            Admission::Queue => reply.status("QUEUED"),
+            Admission::Refuse(error) => {
+                super::transaction::refuse(self.session, call, error, reply)
+            }
+            Admission::Run => match call.resolved.command.run {
+                Run::Session(explain) if call.resolved.command.has(Flag::Refusal) => {
+                    let error = explain(self, call, reply).expect_err("a refusal is an error");
+                    super::transaction::refuse(self.session, call, error, reply);
+                }
+                _ => ran = self.run(call, reply),
+            },
+        }
+        match (replies, self.session.replies) {
+            (Replies::Skip, Replies::Skip) => self.session.replies = Replies::On,
+            (_, Replies::On) => return ran,
+            _ => {}
+        }
+        reply.truncate(mark);
+        ran
+    }
+
+    /// Runs any command, and writes its reply or its error.
+    pub fn run(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
+        (self.view.db, self.view.caller.protocol) = (self.session.db, self.session.protocol);
+        let command = call.resolved.command;
+        self.view.tally.wrote |= command.writes();
+        if command.has(Flag::Parks) {
+            let shards = call.shards(self.session, self.view.node.cores.len());
+            self.session.known_to = self.session.known_to.union(shards);
+        }
+        let Run::Session(handler) = command.run else {
+            return self.view.run(call, reply);
+        };
+        self.view.tally.requests += 1;
+        let mark = reply.mark();
+        handler(self, call, reply).map_or_else(|error| fail(error, mark, reply), |()| Ran::Replied)
+    }
+}

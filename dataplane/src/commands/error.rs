@@ -1,0 +1,38 @@
+//! Why a command gave no ordinary reply. Wordings are Valkey's: clients match on them.
+
+use std::borrow::Cow;
+
+/// What a handler returns. On an error, whatever it wrote to the reply is taken back.
+pub type Outcome<T = ()> = Result<T, CommandError>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CommandError {
+    /// Not a failure: the caller waits in the shard, which answers later.
+    #[error("ERR the command has to wait")]
+    Parked,
+    #[error("ERR syntax error")]
+    Syntax,
+    #[error("ERR value is not an integer or out of range")]
+    NotAnInteger,
+    #[error("ERR wrong number of arguments for '{0}' command")]
+    Arity(&'static str),
+    #[error("OOM command not allowed when used memory > 'maxmemory'.")]
+    OutOfMemory,
+    /// Any other message with the code `ERR`.
+    #[error("ERR {0}")]
+    Other(Cow<'static, str>),
+    /// A message with a code of its own.
+    #[error("{0} {1}")]
+    Coded(&'static str, Cow<'static, str>),
+}
+
+impl CommandError {
+    pub fn other(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::Other(message.into())
+    }
+}
+
+/// The start of a user's argument, for use in a message.
+pub fn excerpt(argument: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&argument[..argument.len().min(128)])
+}

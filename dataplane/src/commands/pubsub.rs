@@ -1,0 +1,148 @@
+//! SUBSCRIBE, PUBLISH and their relatives.
+
+use super::Arity::{AtLeast, Exactly};
+use super::{Arity, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, help};
+use crate::glob;
+use crate::protocol::Reply;
+use crate::pubsub::Kind::{self, Channel, Pattern, ShardChannel};
+use crate::pubsub::Subscriptions;
+
+const MAX_SUBSCRIPTIONS: usize = 1_000_000;
+const MAX_SUBSCRIPTION_BYTES: usize = 64 << 20;
+
+type Handler = fn(&mut Context<'_>, &Call<'_>, &mut Reply) -> Outcome;
+
+const fn command(name: &'static str, arity: Arity, handler: Handler) -> Command {
+    Command::new(name, arity, Keys::None, Effect::None, Run::Session(handler))
+}
+
+const fn listening(name: &'static str, arity: Arity, handler: Handler) -> Command {
+    command(name, arity, handler).with(&[Flag::WhileSubscribed])
+}
+
+pub const COMMANDS: &[Command] = &[
+    listening("subscribe", AtLeast(2), |cx, call, reply| subscribe(Channel, cx, call, reply)),
+    listening("psubscribe", AtLeast(2), |cx, call, reply| subscribe(Pattern, cx, call, reply)),
+    listening("ssubscribe", AtLeast(2), |cx, call, reply| subscribe(ShardChannel, cx, call, reply)),
+    listening("unsubscribe", AtLeast(1), |cx, call, reply| unsubscribe(Channel, cx, call, reply)),
+    listening("punsubscribe", AtLeast(1), |cx, call, reply| unsubscribe(Pattern, cx, call, reply)),
+    listening("sunsubscribe", AtLeast(1), |cx, call, reply| {
+        unsubscribe(ShardChannel, cx, call, reply)
+    }),
+    command("publish", Exactly(3), |cx, call, reply| publish(Channel, cx, call, reply)),
+    command("spublish", Exactly(3), |cx, call, reply| publish(ShardChannel, cx, call, reply)),
+    Command::new("pubsub", AtLeast(2), Keys::None, Effect::None, Run::Subcommands(PUBSUB)),
+];
+
+const PUBSUB: &[Command] = &[
+    command("pubsub|channels", AtLeast(2), |cx, call, reply| channels(Channel, cx, call, reply)),
+    command("pubsub|shardchannels", AtLeast(2), |cx, call, reply| {
+        channels(ShardChannel, cx, call, reply)
+    }),
+    command("pubsub|numsub", AtLeast(2), |cx, call, reply| numsub(Channel, cx, call, reply)),
+    command("pubsub|shardnumsub", AtLeast(2), |cx, call, reply| {
+        numsub(ShardChannel, cx, call, reply)
+    }),
+    command("pubsub|numpat", Exactly(2), |cx, _, reply| {
+        reply.count(cx.view.node.channels.count(Pattern));
+        Ok(())
+    }),
+    command("pubsub|help", Exactly(2), |_, _, reply| {
+        help(
+            reply,
+            "PUBSUB",
+            &[
+                ("CHANNELS [<pattern>]", "List the channels that have a subscriber."),
+                ("NUMSUB [<channel> ...]", "Count the subscribers of each channel."),
+                ("NUMPAT", "Count the patterns that have a subscriber."),
+                ("SHARDCHANNELS [<pattern>]", "List the shard channels that have a subscriber."),
+                ("SHARDNUMSUB [<channel> ...]", "Count the subscribers of each shard channel."),
+            ],
+        )
+    }),
+];
+
+/// Confirms each name with a message of its own. A native call, which needs exactly one reply,
+/// gets them as an array.
+fn confirm<N: AsRef<[u8]>>(
+    kind: Kind,
+    own: &mut Subscriptions,
+    call: &Call<'_>,
+    reply: &mut Reply,
+    names: impl ExactSizeIterator<Item = Option<N>>,
+    mut change: impl FnMut(&mut Subscriptions, &[u8]),
+) {
+    let native = reply.is_native();
+    if native {
+        reply.array(names.len());
+    }
+    for name in names {
+        let name = name.as_ref().map(N::as_ref);
+        name.inspect(|name| change(own, name));
+        if native {
+            reply.array(3)
+        } else {
+            reply.push(3)
+        }
+        reply.bulk(call.name());
+        reply.value_or_nil(name.map(Into::into));
+        let sharded = own.of(ShardChannel).len();
+        reply.count(if kind == ShardChannel { sharded } else { own.total() - sharded });
+    }
+}
+
+fn subscribe(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let (own, who) = (&mut cx.session.subscriptions, cx.view.caller.address);
+    if own.total() + call.args.len() - 1 > MAX_SUBSCRIPTIONS
+        || own.bytes() + call.args.size() > MAX_SUBSCRIPTION_BYTES
+    {
+        let limit = "a connection can have 1,000,000 subscriptions, with 64 MB of names";
+        return Err(CommandError::other(limit));
+    }
+    confirm(kind, own, call, reply, call.args.from(1).map(Some), |own, name| {
+        cx.view.node.channels.subscribe(who, own, kind, name);
+    });
+    Ok(())
+}
+
+fn unsubscribe(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let (own, who) = (&mut cx.session.subscriptions, cx.view.caller.address);
+    let names: Vec<_> = match call.args.len() {
+        1 if own.of(kind).is_empty() => vec![None],
+        1 => own.of(kind).iter().cloned().map(Some).collect(),
+        _ => call.args.from(1).map(|name| Some(name.into())).collect(),
+    };
+    confirm(kind, own, call, reply, names.into_iter(), |own, name| {
+        cx.view.node.channels.unsubscribe(who, own, kind, name);
+    });
+    Ok(())
+}
+
+fn publish(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let out = &mut cx.view.tally.publications;
+    reply.count(cx.view.node.channels.publish(kind, &call.args[1], &call.args[2], out));
+    Ok(())
+}
+
+fn channels(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    if call.args.len() > 3 {
+        let word = super::error::excerpt(&call.args[1]);
+        return Err(CommandError::other(format!(
+            "unknown subcommand or wrong number of arguments for '{word}'. Try PUBSUB HELP."
+        )));
+    }
+    let mut names = cx.view.node.channels.names(kind);
+    names.retain(|name| call.args.get(2).is_none_or(|pattern| glob::matches(pattern, name)));
+    reply.array(names.len());
+    names.iter().for_each(|name| reply.bulk(name));
+    Ok(())
+}
+
+fn numsub(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.array(call.args.from(2).len() * 2);
+    for name in call.args.from(2) {
+        reply.bulk(name);
+        reply.count(cx.view.node.channels.subscribers(kind, name));
+    }
+    Ok(())
+}

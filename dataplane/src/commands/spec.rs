@@ -1,0 +1,187 @@
+//! What the command table says about a command. Routing, checks and `COMMAND` all read it.
+
+use std::iter::StepBy;
+use std::ops::Range;
+
+use heatsink_engine::Key;
+
+use super::{Call, Context, Outcome, View};
+use crate::protocol::{Args, Reply};
+use crate::session::Session;
+use crate::shard_set::ShardSet;
+
+/// One command, or one subcommand.
+#[derive(Clone, Copy)]
+pub struct Command {
+    /// In lower case. A subcommand is `parent|name`.
+    pub name: &'static str,
+    pub arity: Arity,
+    pub keys: Keys,
+    pub effect: Effect,
+    pub flags: &'static [Flag],
+    pub run: Run,
+}
+
+/// How many arguments a command takes, its name included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arity {
+    Exactly(usize),
+    AtLeast(usize),
+}
+
+/// Which keys a command uses, and so which shards its handler may touch.
+#[derive(Clone, Copy)]
+pub enum Keys {
+    None,
+    At(usize),
+    /// This argument and the next.
+    Pair(usize),
+    /// Every `step`th argument from `first` to the end.
+    Rest {
+        first: usize,
+        step: usize,
+    },
+    /// As many as the argument at `count_at` says, each `step` arguments long, right after it.
+    Counted {
+        count_at: usize,
+        step: usize,
+    },
+    /// No key by name, but every shard.
+    AllShards,
+    /// No key by name, but the shards that the connection's state calls for.
+    OfSession(fn(&Session, usize) -> ShardSet),
+}
+
+/// What a command does to data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    Read,
+    /// A write that takes no more memory, such as a delete.
+    Write,
+    /// A write that is refused at `maxmemory`.
+    Grow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flag {
+    /// Runs at once inside MULTI, instead of being queued.
+    Immediate,
+    /// Refused inside MULTI.
+    NoMulti,
+    /// Allowed on a RESP2 connection that has subscriptions.
+    WhileSubscribed,
+    /// May answer [`CommandError::Parked`](super::CommandError::Parked).
+    Parks,
+    /// Stands in for a request that cannot run, and only gives the error.
+    Refusal,
+}
+
+/// A command's handler.
+#[derive(Clone, Copy)]
+pub enum Run {
+    /// Needs only the shards of its keys, and runs on whichever core has them.
+    Data(fn(&mut View<'_>, &Call<'_>, &mut Reply) -> Outcome),
+    /// Treats each key on its own, so each shard can do its share. Its keys are [`Keys::Rest`].
+    EachKey(Piece, Gather),
+    /// Needs the connection's state, and runs on the connection's core.
+    Session(fn(&mut Context<'_>, &Call<'_>, &mut Reply) -> Outcome),
+    /// Chosen by the second argument. With no second argument, the one named as the parent runs.
+    Subcommands(&'static [Command]),
+}
+
+/// Handles one key, given with the arguments that belong to it, the key first. It cannot fail.
+pub type Piece = fn(&mut View<'_>, Key<'_>, Args<'_>, &mut Reply) -> i64;
+
+/// How the pieces of a command make its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gather {
+    /// Each piece writes one element.
+    Array,
+    /// The numbers that the pieces return are added up.
+    Sum,
+    Ok,
+}
+
+impl Gather {
+    pub fn before(self, pieces: usize, reply: &mut Reply) {
+        if self == Self::Array {
+            reply.array(pieces);
+        }
+    }
+
+    pub fn after(self, sum: i64, reply: &mut Reply) {
+        match self {
+            Self::Array => {}
+            Self::Sum => reply.int(sum),
+            Self::Ok => reply.ok(),
+        }
+    }
+}
+
+/// The indexes of the arguments that are keys.
+pub type KeyPositions = StepBy<Range<usize>>;
+
+impl Command {
+    /// A command without flags.
+    pub const fn new(
+        name: &'static str,
+        arity: Arity,
+        keys: Keys,
+        effect: Effect,
+        run: Run,
+    ) -> Self {
+        Self { name, arity, keys, effect, flags: &[], run }
+    }
+
+    pub const fn with(self, flags: &'static [Flag]) -> Self {
+        Self { flags, ..self }
+    }
+
+    #[inline]
+    pub fn has(&self, flag: Flag) -> bool {
+        self.flags.contains(&flag)
+    }
+
+    #[inline]
+    pub fn writes(&self) -> bool {
+        matches!(self.effect, Effect::Write | Effect::Grow)
+    }
+}
+
+impl Arity {
+    #[inline]
+    pub fn allows(self, argc: usize) -> bool {
+        match self {
+            Self::Exactly(wanted) => argc == wanted,
+            Self::AtLeast(least) => argc >= least,
+        }
+    }
+}
+
+impl Keys {
+    /// The keys of a request with the right arity. There are none if its count of keys is
+    /// invalid, which the handler has to report before it touches any.
+    pub fn positions(self, args: Args<'_>) -> KeyPositions {
+        let (range, step) = match self {
+            Self::None | Self::AllShards | Self::OfSession(_) => (0..0, 1),
+            Self::At(at) => (at..at + 1, 1),
+            Self::Pair(at) => (at..at + 2, 1),
+            Self::Rest { first, step } => (first..args.len(), step),
+            Self::Counted { count_at, step } => {
+                let count = super::parse::int(args.at(count_at)).unwrap_or(0).max(0) as usize;
+                let end = count.saturating_mul(step).saturating_add(count_at + 1);
+                (if end <= args.len() { count_at + 1..end } else { 0..0 }, step)
+            }
+        };
+        range.step_by(step)
+    }
+
+    /// How many arguments belong to each key.
+    pub fn step(self) -> usize {
+        match self {
+            Self::Rest { step, .. } | Self::Counted { step, .. } => step,
+            _ => 1,
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What a handler is given: its call, and the shards that hold its keys.
+
+use heatsink_engine::{Db, Expiry, Key, Millis, Row, Shard, Value};
+
+use super::route::{Resolved, Route};
+use super::{CommandError, Keys, Outcome, Piece, Run};
+use crate::hot::Counter;
+use crate::node::Node;
+use crate::partition::{Caller, Partition};
+use crate::protocol::{Args, Batch, Reply};
+use crate::pubsub::Publication;
+use crate::session::Session;
+use crate::shard_set::shard_of;
+
+/// One request, as its handler sees it.
+pub struct Call<'a> {
+    /// The command's name, then its arguments. Their number fits the command's arity.
+    pub args: Args<'a>,
+    pub resolved: &'a Resolved,
+}
+
+impl<'a> Call<'a> {
+    /// The request at `index` of a batch.
+    #[inline]
+    pub fn of(batch: &'a Batch<Resolved>, index: usize) -> Self {
+        Self { args: batch.args(index), resolved: batch.note(index) }
+    }
+
+    /// The command's first key, hashed already.
+    #[inline]
+    pub fn key(&self) -> Key<'a> {
+        Key { bytes: self.args.at(self.resolved.key_at as usize), hash: self.resolved.hash }
+    }
+
+    /// The key in argument `index`.
+    #[inline]
+    pub fn key_at(&self, index: usize) -> Key<'a> {
+        if index == self.resolved.key_at as usize {
+            self.key()
+        } else {
+            Key::new(self.args.at(index))
+        }
+    }
+
+    /// The name that errors give the command.
+    pub fn name(&self) -> &'static str {
+        self.resolved.command.name
+    }
+}
+
+/// What a core gathers from the commands that it runs.
+pub struct Tally {
+    pub counter: Counter,
+    /// Requests run here. Each key of a command that was split over shards counts as one.
+    pub requests: u64,
+    /// Set by each write that goes through [`Context::run`].
+    pub wrote: bool,
+    /// Messages that go out once the command's reply may.
+    pub publications: Vec<Publication>,
+}
+
+impl Tally {
+    /// Begins the reply to a request, which for a native client says whether its key is hot.
+    #[inline]
+    pub fn begin_reply(&self, db: Db, call: &Call<'_>, id: u32, reply: &mut Reply) {
+        reply.begin(id, || {
+            call.resolved.key_at != 0 && self.counter.is_hot(call.key().hash, db, call.key().bytes)
+        });
+    }
+}
+
+/// The shards that a command may touch, and nothing else touches while it runs.
+pub struct View<'a> {
+    /// Either one for each shard of the node, or just the one that holds every key of the call.
+    pub partitions: &'a mut [Option<Box<Partition>>],
+    pub db: Db,
+    /// The time for the whole command.
+    pub now: Millis,
+    pub caller: Caller,
+    pub node: &'a Node,
+    pub tally: &'a mut Tally,
+}
+
+/// What a [`Run::Session`] handler is given.
+pub struct Context<'a> {
+    pub view: View<'a>,
+    pub session: &'a mut Session,
+}
+
+/// How a request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ran {
+    Replied,
+    /// Nothing was written. An [`Answer`](crate::partition::Answer) follows.
+    Parked,
+}
+
+impl View<'_> {
+    /// The partition that holds `key`, which the command must have declared.
+    #[inline]
+    pub fn partition(&mut self, key: Key<'_>) -> &mut Partition {
+        let shard = shard_of(key.bytes, self.partitions.len());
+        self.partitions[shard].as_deref_mut().expect("a command uses only keys that it declares")
+    }
+
+    /// The shard that holds `key`, which the command must have declared.
+    #[inline]
+    pub fn shard(&mut self, key: Key<'_>) -> &mut Shard {
+        &mut self.partition(key).data
+    }
+
+    /// Every shard in order, for a command that declares [`Keys::AllShards`].
+    pub fn shards(&mut self) -> impl ExactSizeIterator<Item = &mut Shard> {
+        let held = self.partitions.iter_mut();
+        held.map(|it| &mut it.as_deref_mut().expect("the command declares all shards").data)
+    }
+
+    /// [`Shard::get`] in the selected database.
+    #[inline]
+    pub fn get(&mut self, key: Key<'_>) -> Option<&Row> {
+        let db = self.db;
+        self.shard(key).get(db, key)
+    }
+
+    /// [`Shard::put`] in the selected database.
+    #[inline]
+    pub fn put(&mut self, key: Key<'_>, value: Value<'_>, expiry: Expiry) {
+        let db = self.db;
+        self.shard(key).put(db, key, value, expiry);
+    }
+
+    /// [`Shard::remove`] in the selected database.
+    pub fn remove(&mut self, key: Key<'_>) -> Option<Row> {
+        let db = self.db;
+        self.shard(key).remove(db, key)
+    }
+
+    /// Brings the view and its shards to one time, the latest that any of them has seen.
+    #[inline]
+    pub fn advance(&mut self) {
+        let held = self.partitions.iter().flatten();
+        self.now = held.fold(self.now, |now, partition| now.max(partition.data.now()));
+        self.partitions.iter_mut().flatten().for_each(|partition| partition.data.advance(self.now));
+    }
+
+    /// Whether a write, in a view of one shard, may touch a key that other cores hold copies of.
+    /// Such a write has to take a ticket, which tells those cores before it takes effect.
+    #[inline]
+    pub fn writes_a_copied_key(&self, call: &Call<'_>) -> bool {
+        let shard = self.partitions[0].as_ref().map(|it| &it.data).filter(|it| it.is_observed());
+        shard.is_some_and(|shard| match call.resolved.route {
+            Route::Shard(_) => {
+                let mut positions = call.resolved.command.keys.positions(call.args);
+                positions.any(|at| shard.is_copied(self.db, call.key_at(at)))
+            }
+            Route::Pieces | Route::Home => true,
+        })
+    }
+
+    /// Begins the reply to a request that the client sent.
+    #[inline]
+    pub fn begin_reply(&self, call: &Call<'_>, id: u32, reply: &mut Reply) {
+        self.tally.begin_reply(self.db, call, id, reply);
+    }
+
+    /// Runs a command that needs no session, and writes its reply or its error.
+    #[inline]
+    pub fn run(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
+        let command = call.resolved.command;
+        let (mark, size) = (reply.mark(), reply.size());
+        let outcome = match command.run {
+            Run::Data(handler) => {
+                let outcome = handler(self, call, reply);
+                self.count(call, reply.size() - size);
+                outcome
+            }
+            Run::EachKey(..) => self.run_pieces(call, reply),
+            Run::Session(_) | Run::Subcommands(_) => {
+                unreachable!("{} needs a session", command.name)
+            }
+        };
+        self.tally.requests += 1;
+        outcome.map_or_else(|error| super::fail(error, mark, reply), |()| Ran::Replied)
+    }
+
+    #[inline]
+    fn count(&mut self, call: &Call<'_>, reply_bytes: usize) {
+        let command = call.resolved.command;
+        let (write, bytes) = (command.writes(), call.args.size() + reply_bytes);
+        if let Keys::At(_) = command.keys {
+            let key = call.key();
+            return self.tally.counter.record(key.hash, self.db, key.bytes, write, bytes);
+        }
+        let positions = command.keys.positions(call.args);
+        let share = bytes / positions.len().max(1);
+        for key in positions.map(|at| call.key_at(at)) {
+            self.tally.counter.record(key.hash, self.db, key.bytes, write, share);
+        }
+    }
+
+    fn run_pieces(&mut self, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+        let command = call.resolved.command;
+        let (Run::EachKey(piece, gather), step) = (command.run, command.keys.step()) else {
+            unreachable!("{} has no pieces", command.name);
+        };
+        if !call.resolved.has_whole_pieces(call.args) {
+            return Err(CommandError::Arity(command.name));
+        }
+        let mut positions = command.keys.positions(call.args);
+        gather.before(positions.len(), reply);
+        let (db, limit, mut sum) = (self.db, reply.bytes.len() + super::MAX_REPLY_BYTES, 0);
+        let mut window = [(0, call.key()); super::PREFETCH];
+        while positions.len() > 0 {
+            let window = &mut window[..positions.len().min(super::PREFETCH)];
+            window.iter_mut().zip(&mut positions).for_each(|(it, at)| *it = (at, call.key_at(at)));
+            window.iter().for_each(|&(_, key)| self.shard(key).prefetch(db, key.hash));
+            for &mut (at, key) in window {
+                sum +=
+                    self.run_piece(piece, command.writes(), key, call.args.slice(at, step), reply);
+            }
+            if reply.bytes.len() > limit {
+                return Err(CommandError::other("the reply is past the limit of 1 GB"));
+            }
+        }
+        gather.after(sum, reply);
+        Ok(())
+    }
+
+    /// Runs one key's share of a [`Run::EachKey`] command.
+    #[inline]
+    pub fn run_piece(
+        &mut self,
+        piece: Piece,
+        write: bool,
+        key: Key<'_>,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) -> i64 {
+        let size = reply.size();
+        let number = piece(self, key, args, reply);
+        let bytes = args.size() + reply.size() - size;
+        self.tally.counter.record(key.hash, self.db, key.bytes, write, bytes);
+        number
+    }
+}

@@ -1,0 +1,101 @@
+//! The node's connections, as `CLIENT LIST` and `CLIENT KILL` see them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use heatsink_engine::{Db, Millis};
+
+use super::lock;
+use crate::protocol::Protocol;
+
+/// Where a connection lives. Slots are reused, and client ids never.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub core: u16,
+    pub slot: u32,
+    pub client: u64,
+}
+
+/// What a connection's core last said about it.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    pub name: String,
+    pub library_name: String,
+    pub library_version: String,
+    pub db: Db,
+    pub protocol: Protocol,
+    /// Channels, patterns and shard channels.
+    pub subscriptions: [usize; 3],
+    /// The commands in an open MULTI.
+    pub queued: Option<usize>,
+    pub watched: usize,
+    pub parked: bool,
+    pub last_command: &'static str,
+    pub last_active: Millis,
+    /// Set by [`Node::kill`](super::Node::kill).
+    pub killed: bool,
+    /// Unknown while it moves to its core.
+    pub address: Option<Address>,
+}
+
+pub struct ClientCard {
+    pub id: u64,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub descriptor: i32,
+    pub created: Millis,
+    details: Mutex<Details>,
+}
+
+impl ClientCard {
+    /// Only a `CLIENT` command ever contends for this.
+    #[inline]
+    pub fn details(&self) -> MutexGuard<'_, Details> {
+        lock(&self.details)
+    }
+}
+
+#[derive(Default)]
+pub struct Clients {
+    cards: Mutex<BTreeMap<u64, Arc<ClientCard>>>,
+    accepted: AtomicU64,
+    /// Connections turned away at `maxclients`.
+    pub rejected: AtomicU64,
+}
+
+impl Clients {
+    pub fn register(
+        &self,
+        peer: SocketAddr,
+        local: SocketAddr,
+        descriptor: i32,
+        now: Millis,
+    ) -> Arc<ClientCard> {
+        let id = self.accepted.fetch_add(1, Ordering::Relaxed) + 1;
+        let details =
+            Details { last_command: "NULL", last_active: now, ..Details::default() }.into();
+        let card = Arc::new(ClientCard { id, peer, local, descriptor, created: now, details });
+        lock(&self.cards).insert(id, card.clone());
+        card
+    }
+
+    pub fn unregister(&self, id: u64) {
+        lock(&self.cards).remove(&id);
+    }
+
+    /// The open connections, oldest first.
+    pub fn list(&self) -> Vec<Arc<ClientCard>> {
+        lock(&self.cards).values().cloned().collect()
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.cards).len()
+    }
+
+    /// Connections accepted since the start.
+    pub fn accepted(&self) -> u64 {
+        self.accepted.load(Ordering::Relaxed)
+    }
+}

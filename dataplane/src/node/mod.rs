@@ -1,0 +1,171 @@
+//! All that the cores of a node share. Data is not among it.
+
+mod chain;
+mod clients;
+mod clock;
+mod doorbell;
+mod sync;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
+use hdrhistogram::Histogram;
+
+pub use chain::{Cursor, Ticket};
+pub use clients::{Address, ClientCard, Clients};
+pub use clock::Clock;
+pub use doorbell::Doorbell;
+
+use crate::hot::Hub;
+use crate::pubsub::Channels;
+use crate::reactor::{self, Mail};
+use crate::settings::{Settings, Values};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}
+
+/// What a core has done since the start. It stores these once a turn.
+#[derive(Default)]
+pub struct CoreStats {
+    /// Requests run on this core.
+    pub requests: AtomicU64,
+    /// Requests of its connections that other cores ran.
+    pub cross_core_requests: AtomicU64,
+    pub hot_copy_hits: AtomicU64,
+    /// The time it did not sleep, in microseconds.
+    pub busy_micros: AtomicU64,
+    pub received_bytes: AtomicU64,
+    pub sent_bytes: AtomicU64,
+}
+
+/// How to reach one core, and what it says about itself.
+pub struct Core {
+    /// Bounded by what can be in flight: each connection has at most one batch out.
+    pub mailbox: SegQueue<Mail>,
+    pub doorbell: CachePadded<Doorbell>,
+    /// The core's ring, by which other rings wake it.
+    pub ring: OnceLock<OwnedFd>,
+    /// An eventfd, by which threads without a ring wake it.
+    pub bell: File,
+    /// Its log is behind, so writes to its shard have to wait.
+    pub congested: AtomicBool,
+    pub connections: AtomicUsize,
+    pub stats: CachePadded<CoreStats>,
+    latency: Mutex<Histogram<u64>>,
+}
+
+/// An empty histogram of microseconds.
+pub fn latency_histogram() -> Histogram<u64> {
+    Histogram::new_with_bounds(1, 60_000_000, 2).expect("the bounds are valid")
+}
+
+impl Core {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            mailbox: SegQueue::new(),
+            doorbell: CachePadded::default(),
+            ring: OnceLock::new(),
+            bell: reactor::event_file()?,
+            congested: AtomicBool::new(false),
+            connections: AtomicUsize::new(0),
+            stats: CachePadded::default(),
+            latency: Mutex::new(latency_histogram()),
+        })
+    }
+
+    /// Makes the core take a turn. Any thread may call it.
+    pub fn wake(&self) {
+        // This fails only if the counter is full, and then the core is woken already.
+        _ = (&self.bell).write(&1u64.to_ne_bytes());
+    }
+
+    /// Leaves mail from outside a reactor.
+    pub fn post(&self, mail: Mail) {
+        self.mailbox.push(mail);
+        self.wake();
+    }
+
+    /// Microseconds from the arrival of a request to the release of its reply, in the last second.
+    pub fn latency(&self) -> MutexGuard<'_, Histogram<u64>> {
+        lock(&self.latency)
+    }
+}
+
+pub struct Node {
+    pub address: SocketAddr,
+    /// Differs with each start.
+    pub run_id: String,
+    pub settings: Settings,
+    pub clock: Clock,
+    pub cores: Box<[Core]>,
+    pub clients: Clients,
+    pub channels: Channels,
+    pub hot: Arc<Hub>,
+    /// The bytes that all shards' rows take, at most a few kilobytes a core out of date.
+    pub used_memory: CachePadded<AtomicUsize>,
+    /// How many cores are congested.
+    pub congested: AtomicUsize,
+    /// Cores that may still have connections. Once there are none after a stop, all can leave.
+    pub serving: AtomicUsize,
+    stopping: AtomicBool,
+    failure: OnceLock<String>,
+}
+
+impl Node {
+    pub fn new(values: Values, address: SocketAddr) -> io::Result<Self> {
+        Ok(Self {
+            address,
+            run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
+            clock: Clock::new(),
+            cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
+            clients: Clients::default(),
+            channels: Channels::default(),
+            hot: Arc::new(Hub::new(values.cores)),
+            used_memory: CachePadded::default(),
+            congested: AtomicUsize::new(0),
+            serving: AtomicUsize::new(values.cores),
+            stopping: AtomicBool::new(false),
+            failure: OnceLock::new(),
+            settings: Settings::new(values),
+        })
+    }
+
+    /// Closes a connection, whatever it has yet to receive.
+    pub fn kill(&self, card: &ClientCard) {
+        let mut details = card.details();
+        if !std::mem::replace(&mut details.killed, true)
+            && let Some(address) = details.address
+        {
+            self.cores[usize::from(address.core)].post(Mail::Kill(address));
+        }
+        self.clients.unregister(card.id);
+    }
+
+    /// Finishes what is in flight, then ends every core.
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        self.cores.iter().for_each(Core::wake);
+    }
+
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::SeqCst)
+    }
+
+    /// Ends every core at once. Nothing more is acknowledged.
+    pub fn fail(&self, cause: impl ToString) {
+        self.failure.get_or_init(|| cause.to_string());
+        self.stop();
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+}

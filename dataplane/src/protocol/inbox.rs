@@ -1,0 +1,110 @@
+//! What a connection has received and not yet run.
+
+use super::batch::{Args, Batch};
+use super::{ProtocolError, native, resp};
+
+/// RESP is decoded this many requests at a time, which bounds the memory for their spans.
+const DECODED_REQUESTS: usize = 1024;
+
+/// How requests are told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Resp,
+    Native,
+}
+
+/// Received bytes, and the requests decoded from them in place.
+pub struct Inbox<T> {
+    pub batch: Batch<T>,
+    /// The first request of `batch` that has not run.
+    pub next: usize,
+    /// The first byte that the decoder has not taken.
+    cursor: usize,
+    partial: resp::Partial,
+}
+
+impl<T> Default for Inbox<T> {
+    fn default() -> Self {
+        Self { batch: Batch::default(), next: 0, cursor: 0, partial: resp::Partial::default() }
+    }
+}
+
+impl<T> Inbox<T> {
+    #[inline]
+    pub fn receive(&mut self, bytes: &[u8]) {
+        self.batch.bytes.extend_from_slice(bytes);
+    }
+
+    /// Whether a decoded request waits.
+    #[inline]
+    pub fn has_request(&self) -> bool {
+        self.next < self.batch.len()
+    }
+
+    /// The bytes that the decoder has not taken.
+    #[inline]
+    pub fn undecoded(&self) -> &[u8] {
+        &self.batch.bytes[self.cursor..]
+    }
+
+    /// Drops bytes that something other than a decoder has read.
+    pub fn skip(&mut self, bytes: usize) {
+        self.cursor += bytes;
+    }
+
+    /// Whether it holds nothing, not even a part of a request.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        !self.has_request() && self.undecoded().is_empty() && self.partial.missing == 0
+    }
+
+    pub fn clear(&mut self) {
+        self.batch.clear();
+        (self.next, self.cursor, self.partial) = (0, 0, resp::Partial::default());
+    }
+
+    /// Replaces the requests that have run with the next ones, and gives each its `note`. An error
+    /// comes only once every request before it has been handed out.
+    #[inline]
+    pub fn decode(
+        &mut self,
+        framing: Framing,
+        mut note: impl FnMut(Args<'_>) -> T,
+    ) -> Result<(), ProtocolError> {
+        debug_assert!(!self.has_request());
+        self.forget_finished();
+        let Self { batch, cursor, partial, .. } = self;
+        while batch.len() < DECODED_REQUESTS && *cursor < batch.size() {
+            let progress = match framing {
+                Framing::Resp => resp::decode(batch, cursor, partial, &mut note),
+                Framing::Native => native::decode(batch, cursor, &mut note),
+            };
+            match progress {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) if batch.len() == 0 => return Err(error),
+                // Decoders leave the cursor before what they refuse, and meet it again.
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn forget_finished(&mut self) {
+        let Self { batch, cursor, partial, .. } = self;
+        let finished = batch.requests.last().map_or(0, |last| last.first_span + last.argc);
+        batch.spans.drain(..finished as usize);
+        batch.requests.clear();
+        self.next = 0;
+        partial.first_span = 0;
+        let spent = batch.spans.first().map_or(*cursor, |span| span.start as usize);
+        // Moving the rest only when it is the smaller half keeps a long backlog linear.
+        if spent > 0 && spent >= batch.size() / 2 {
+            batch.bytes.drain(..spent);
+            *cursor -= spent;
+            for span in &mut batch.spans {
+                (span.start, span.end) = (span.start - spent as u32, span.end - spent as u32);
+            }
+        }
+    }
+}

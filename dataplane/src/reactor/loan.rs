@@ -1,0 +1,166 @@
+//! Work whose steps depend on each other runs on its connection's core, with borrowed shards.
+
+use std::sync::Arc;
+
+use heatsink_engine::storage::Seq;
+
+use super::Reactor;
+use super::commit::Release;
+use super::connection::{Connection, Phase, Unit};
+use super::mail::Mail;
+use super::order::{Scattered, Work, transaction};
+use super::part::{Group, Part};
+use super::serve::Holding;
+use crate::partition::{Caller, Partition};
+use crate::shard_set::ShardSet;
+
+/// Connections that need shards.
+#[derive(Default)]
+struct Borrowers {
+    callers: Vec<Caller>,
+    shards: ShardSet,
+}
+
+/// A loan that has its ticket.
+struct Loan {
+    borrowers: Borrowers,
+    ticket: u64,
+    work: Arc<Scattered>,
+    /// Each shard that has arrived, and how far its log was committed.
+    arrived: Vec<(usize, Seq)>,
+}
+
+/// A core has one loan at a time, which all its connections of one turn share.
+pub struct Loans {
+    next: Borrowers,
+    current: Option<Loan>,
+    /// By shard.
+    partitions: Vec<Option<Box<Partition>>>,
+}
+
+impl Loans {
+    pub fn new(shards: usize) -> Self {
+        let partitions = std::iter::repeat_with(|| None).take(shards).collect();
+        Self { next: Borrowers::default(), current: None, partitions }
+    }
+
+    /// Whether connections wait for a loan that could be asked for now.
+    pub fn is_wanted(&self) -> bool {
+        self.current.is_none() && !self.next.callers.is_empty()
+    }
+}
+
+impl Reactor {
+    /// Adds the connection to the next loan. Only the requests that it has decoded by now will
+    /// run in it: the loan takes effect when its ticket is published, before later ones are sent.
+    pub(super) fn borrow(&mut self, connection: &mut Connection, shards: ShardSet, unit: Unit) {
+        let next = &mut self.loans.next;
+        next.callers.push(connection.caller());
+        next.shards = next.shards.union(shards);
+        connection.flight.insert(self.flights.take()).unit = Some(unit);
+    }
+
+    pub(super) fn ask_for_loan(&mut self) {
+        if self.loans.is_wanted() {
+            let borrowers = std::mem::take(&mut self.loans.next);
+            let work = Arc::new(Scattered::loan(borrowers.shards, self.core));
+            let ticket = self.publish(Work::Shards(work.clone()), borrowers.shards);
+            self.loans.current = Some(Loan { borrowers, ticket, work, arrived: Vec::new() });
+        }
+    }
+
+    /// Takes in a shard, and runs the loan if that was the last.
+    pub(super) fn borrowed(&mut self, shard: usize, partition: Box<Partition>, committed: Seq) {
+        self.loans.partitions[shard] = Some(partition);
+        let loan = self.loans.current.as_mut().expect("a shard comes only for a loan");
+        loan.arrived.push((shard, committed));
+        if let Some(loan) =
+            self.loans.current.take_if(|it| it.arrived.len() == it.borrowers.shards.len())
+        {
+            let mut partitions = std::mem::take(&mut self.loans.partitions);
+            self.run_loan(&loan, &mut partitions);
+            self.end_loan(&loan, &mut partitions);
+            self.loans.partitions = partitions;
+        }
+    }
+
+    fn run_loan(&mut self, loan: &Loan, partitions: &mut [Option<Box<Partition>>]) {
+        self.tally.wrote = false;
+        for caller in &loan.borrowers.callers {
+            self.read_clock();
+            let held = partitions.iter().flatten();
+            self.now_millis = held.fold(self.now_millis, |now, it| now.max(it.data.now()));
+            partitions.iter_mut().flatten().for_each(|it| it.data.advance(self.now_millis));
+            self.with_connection(caller.address.slot, |this, connection| {
+                if connection.phase != Phase::Serving {
+                    return;
+                }
+                let mut flight = connection.flight.take().expect("it waits for the loan");
+                let mut inbox = connection.inbox.take().expect("the inbox stays during a flight");
+                let unit = flight.unit.as_mut().expect("a flight has its unit");
+                this.run_here(
+                    connection,
+                    &mut inbox,
+                    unit,
+                    Holding::Loan(loan.borrowers.shards, partitions),
+                );
+                (connection.flight, connection.inbox) = (Some(flight), Some(inbox));
+            });
+        }
+        loan.work.applied();
+    }
+
+    /// Sends the shards home. The replies wait for a receipt from each that showed anything
+    /// uncommitted.
+    fn end_loan(&mut self, loan: &Loan, partitions: &mut [Option<Box<Partition>>]) {
+        let Borrowers { callers, shards } = &loan.borrowers;
+        let spans_shards = self.tally.wrote && shards.len() > 1 && self.log.is_some();
+        let transaction = spans_shards.then(|| transaction(loan.ticket, *shards));
+        let mut receipts = 0;
+        for &(shard, committed) in &loan.arrived {
+            let mut partition = partitions[shard].take().expect("the shard has arrived");
+            partition.settle_writes();
+            if transaction.is_some() {
+                partition.data.seal(transaction.clone());
+            }
+            let gate = partition.data.take_gate();
+            let receipt = (gate > committed).then(|| {
+                let mut receipt = self.parts.take();
+                (receipt.origin, receipt.shard) = (self.core, shard);
+                receipt.groups.extend(callers.iter().map(|&caller| Group {
+                    caller,
+                    db: 0,
+                    requests: 0..0,
+                }));
+                receipts += 1;
+                receipt
+            });
+            self.send(shard, Mail::Return { partition, gate, receipt });
+        }
+        for caller in callers {
+            self.with_connection(caller.address.slot, |this, connection| {
+                connection.flight.as_mut().expect("it waits for the loan").awaited = receipts;
+                if receipts == 0 {
+                    this.land(connection);
+                }
+            });
+        }
+    }
+
+    /// Takes the core's own shard back.
+    pub(super) fn returned(
+        &mut self,
+        mut partition: Box<Partition>,
+        gate: Seq,
+        receipt: Option<Box<Part>>,
+    ) {
+        partition.data.set_merge_policy(self.merge_policy());
+        self.own[0] = Some(partition);
+        self.hold_answers(gate);
+        if let Some(receipt) = receipt {
+            self.hold(gate, Release::Mail(receipt.origin, Mail::Part(receipt)));
+        }
+        self.do_chores();
+        self.upkeep_if_due();
+    }
+}

@@ -1,0 +1,148 @@
+//! What one core sends to one other, outside the ticket order.
+
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use heatsink_engine::OwnedKey;
+use heatsink_engine::storage::Seq;
+
+use super::Reactor;
+use super::commit::Release;
+use super::connection::Connection;
+use super::part::Part;
+use crate::hot::Fetched;
+use crate::node::{Address, ClientCard};
+use crate::partition::{Answer, Partition};
+use crate::pubsub::{HOT_CHANNEL, Kind};
+use crate::shard_set::ShardSet;
+
+pub enum Mail {
+    /// A connection to take over, with what it has sent so far.
+    Adopt {
+        socket: TcpStream,
+        card: Arc<ClientCard>,
+        received: Vec<u8>,
+    },
+    Kill(Address),
+    /// A part of this core's ticket, run and committed.
+    Part(Box<Part>),
+    /// A shard for this core's loan, and how far its log is committed.
+    Lend {
+        shard: usize,
+        partition: Box<Partition>,
+        committed: Seq,
+    },
+    /// This core's shard, back from a loan. The receipt is returned once `gate` is committed.
+    Return {
+        partition: Box<Partition>,
+        gate: Seq,
+        receipt: Option<Box<Part>>,
+    },
+    Answers(Vec<Answer>),
+    Copies(Vec<Fetched>),
+    Chore(Chore),
+    /// A message for the channel that announces hot keys.
+    HotEvent(String),
+}
+
+/// Mail that needs the core's shard, and so waits while that is lent.
+pub enum Chore {
+    /// Another core wants copies of these keys.
+    Fetch { core: usize, keys: Vec<OwnedKey> },
+    /// This client has gone.
+    Forget(u64),
+}
+
+impl Reactor {
+    pub(super) fn send(&mut self, core: usize, mail: Mail) {
+        self.node.cores[core].mailbox.push(mail);
+        self.wake(core);
+    }
+
+    /// Makes sure that `core` sees the work that was just left for it.
+    pub(super) fn wake(&mut self, core: usize) {
+        let other = &self.node.cores[core];
+        if core != self.core && other.doorbell.must_ring() {
+            self.ring.wake(other.ring.get().expect("a core that sleeps has a ring"));
+            self.urgent = true;
+        }
+    }
+
+    pub(super) fn wake_all(&mut self, cores: ShardSet) {
+        cores.iter().for_each(|core| self.wake(core));
+    }
+
+    pub(super) fn read_mail(&mut self) {
+        for _ in 0..self.node.cores[self.core].mailbox.len() {
+            let Some(mail) = self.node.cores[self.core].mailbox.pop() else { break };
+            self.open(mail);
+        }
+    }
+
+    fn open(&mut self, mail: Mail) {
+        match mail {
+            Mail::Adopt { socket, card, received } => self.adopt(socket, card, &received),
+            Mail::Kill(address) => self.with_client(address, |_, connection| connection.abort()),
+            Mail::Part(part) => self.take_back(part),
+            Mail::Lend { shard, partition, committed } => {
+                self.borrowed(shard, partition, committed)
+            }
+            Mail::Return { partition, gate, receipt } => self.returned(partition, gate, receipt),
+            Mail::Answers(answers) => {
+                for Answer { to, reply } in answers {
+                    self.with_client(to, |this, connection| this.answer(connection, reply));
+                }
+            }
+            Mail::Copies(copies) => {
+                copies.into_iter().for_each(|copy| self.copies.install(copy, self.now_millis));
+            }
+            Mail::Chore(chore) => self.chores.push(chore),
+            Mail::HotEvent(text) => {
+                let out = &mut self.order.publications;
+                self.node.channels.publish(Kind::Channel, HOT_CHANNEL, text.as_bytes(), out);
+            }
+        }
+    }
+
+    fn answer(&mut self, connection: &mut Connection, reply: crate::protocol::Reply) {
+        connection.parked -= 1;
+        connection.update_card(None, self.now_millis);
+        match &mut connection.flight {
+            Some(flight) if !reply.is_native() => flight.answer = Some(reply),
+            _ => self.emit(connection, self.unit_of(reply)),
+        }
+    }
+
+    /// Does the chores, and ends the leases and waits whose time has come.
+    pub(super) fn do_chores(&mut self) {
+        let Some(partition) = &mut self.own[0] else { return };
+        let overdue = partition.leases.deadline().is_some_and(|deadline| deadline <= self.now);
+        if self.chores.is_empty() && !overdue {
+            return;
+        }
+        partition.data.advance(self.now_millis);
+        partition.settle_deadlines(self.now);
+        let mut copies = Vec::new();
+        for chore in self.chores.drain(..) {
+            match chore {
+                Chore::Forget(client) => partition.forget(client, self.now),
+                Chore::Fetch { core, keys } => {
+                    let fetched =
+                        keys.into_iter().map(|key| Fetched::from(&mut partition.data, key));
+                    copies.push(Release::Mail(core, Mail::Copies(fetched.collect())));
+                }
+            }
+        }
+        let gate = self.finish_work();
+        copies.into_iter().for_each(|release| self.hold(gate, release));
+    }
+
+    /// Asks the owners for the copies that this turn's reads have missed.
+    pub(super) fn fetch_copies(&mut self) {
+        while let Some(&(owner, _)) = self.copies.wanted.last() {
+            let keys =
+                self.copies.wanted.extract_if(.., |it| it.0 == owner).map(|it| it.1).collect();
+            self.send(owner, Mail::Chore(Chore::Fetch { core: self.core, keys }));
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! One core's thread: its ring, its connections and its shard.
+//!
+//! A request moves one way: `sockets` receives it, `serve` runs it here or hands it to `scatter`
+//! or `loan`, which go through `order`, and `commit` holds its reply until the log has the write.
+
+mod commit;
+mod connection;
+mod loan;
+mod mail;
+mod order;
+mod outbox;
+mod part;
+mod pool;
+mod ring;
+mod scatter;
+mod serve;
+mod sockets;
+mod tick;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Instant;
+
+use hdrhistogram::Histogram;
+use heatsink_engine::storage::{Log, Seq, StorageError};
+use heatsink_engine::{Db, Millis, Shard};
+use slab::Slab;
+
+pub use mail::Mail;
+pub use order::{Work, new_chain};
+pub use ring::{Ring, event_file};
+
+use crate::commands::{Resolved, Tally};
+use crate::hot::{Copies, Counter};
+use crate::node::{Address, Cursor, Node, latency_histogram};
+use crate::partition::Partition;
+use crate::protocol::{Inbox, Reply};
+use crate::settings::Values;
+use crate::shard_set::ShardSet;
+use pool::Pool;
+
+/// What a core starts with.
+pub struct Setup {
+    pub core: usize,
+    pub node: Arc<Node>,
+    pub ring: Ring,
+    pub cursor: Cursor<Work>,
+    pub shard: Shard,
+    pub log: Option<Log>,
+    pub listener: Option<TcpListener>,
+}
+
+pub struct Reactor {
+    core: usize,
+    node: Arc<Node>,
+    /// Dropped before the sockets and the log, whose descriptors its operations use.
+    ring: Ring,
+    /// The ring holds a log write or a wake-up, which should not wait for the end of the turn.
+    urgent: bool,
+
+    acceptor: Option<sockets::Acceptor>,
+    /// A slot is empty while its connection is being worked on.
+    connections: Slab<Option<Box<connection::Connection>>>,
+    /// Connections with requests to run.
+    ready: Vec<u32>,
+    /// The list of the turn before, for its memory.
+    served: Vec<u32>,
+    /// Connections with replies that wait for the log.
+    holding: Vec<Address>,
+    throttled: Vec<Address>,
+    lingering: Vec<Address>,
+
+    /// The core's shard, unless it is lent.
+    own: [Option<Box<Partition>>; 1],
+    copies: Copies,
+    chores: Vec<mail::Chore>,
+    order: order::Order,
+    draft: scatter::Draft,
+    loans: loan::Loans,
+
+    log: Option<Log>,
+    /// The watermark: nothing leaves the core that depends on a later record.
+    committed: Seq,
+    held: Vec<(Seq, commit::Release)>,
+    congested: ShardSet,
+
+    now: Instant,
+    /// `now` on the wall clock.
+    now_millis: Millis,
+    turn_started: Instant,
+    next_tick: Instant,
+    next_upkeep: Instant,
+    next_count: Instant,
+    /// Once stopping, when the connections that are left are cut off.
+    stop_by: Option<Instant>,
+    serving: bool,
+
+    values: Values,
+    settings_version: Option<u64>,
+    reported_memory: usize,
+    memory_is_full: bool,
+
+    tally: Tally,
+    traffic: tick::Traffic,
+    latency: Histogram<u64>,
+    latency_since: Instant,
+
+    inboxes: Pool<Box<Inbox<Resolved>>>,
+    replies: Pool<Reply>,
+    buffers: Pool<Vec<u8>>,
+    parts: Pool<Box<part::Part>>,
+    flights: Pool<Box<scatter::Flight>>,
+    hashes: Vec<(Db, u64)>,
+}
+
+impl Reactor {
+    pub fn new(Setup { core, node, ring, cursor, shard, log, listener }: Setup) -> Self {
+        let (now, cores) = (Instant::now(), node.cores.len());
+        let counter = Counter::new(node.hot.clone(), core, now);
+        Self {
+            core,
+            ring,
+            urgent: false,
+            acceptor: listener.map(sockets::Acceptor::new),
+            connections: Slab::new(),
+            ready: Vec::new(),
+            served: Vec::new(),
+            holding: Vec::new(),
+            throttled: Vec::new(),
+            lingering: Vec::new(),
+            own: [Some(Partition::new(shard))],
+            copies: Copies::new(),
+            chores: Vec::new(),
+            order: order::Order::new(cursor),
+            draft: scatter::Draft::new(cores),
+            loans: loan::Loans::new(cores),
+            log,
+            committed: 0,
+            held: Vec::new(),
+            congested: ShardSet::default(),
+            now,
+            now_millis: 0,
+            turn_started: now,
+            next_tick: now,
+            next_upkeep: now,
+            next_count: now,
+            stop_by: None,
+            serving: true,
+            values: node.settings.current(),
+            settings_version: None,
+            reported_memory: 0,
+            memory_is_full: false,
+            tally: Tally { counter, requests: 0, wrote: false, publications: Vec::new() },
+            traffic: tick::Traffic::default(),
+            latency: latency_histogram(),
+            latency_since: now,
+            inboxes: Pool::default(),
+            replies: Pool::default(),
+            buffers: Pool::default(),
+            parts: Pool::default(),
+            flights: Pool::default(),
+            hashes: Vec::new(),
+            node,
+        }
+    }
+
+    /// Serves until the node stops.
+    pub fn run(mut self) -> Result<(), StorageError> {
+        self.ring.listen(std::os::fd::AsRawFd::as_raw_fd(&self.node.cores[self.core].bell));
+        loop {
+            self.turn();
+            if self.is_finished() {
+                break;
+            }
+            self.rest();
+        }
+        let Self { ring, log, own, .. } = self;
+        drop(ring);
+        // Freeing millions of rows takes longer than a process that is about to end should wait.
+        std::thread::spawn(|| drop(own));
+        log.map_or(Ok(()), Log::close)
+    }
+
+    #[inline]
+    fn read_clock(&mut self) {
+        self.now = Instant::now();
+        self.now_millis = self.now_millis.max(self.node.clock.millis(self.now));
+    }
+
+    fn turn(&mut self) {
+        // Every request of this turn has arrived before the clock is read, and so before the
+        // chain is.
+        self.reap();
+        self.read_clock();
+        self.turn_started = self.now;
+        self.keep_time();
+        self.commit();
+        self.read_mail();
+        self.catch_up();
+        self.do_chores();
+        self.follow_congestion();
+
+        let mut ready = std::mem::replace(&mut self.ready, std::mem::take(&mut self.served));
+        if ready.len() > 1 {
+            self.prefetch_across(&ready);
+        }
+        for slot in ready.drain(..) {
+            self.flush_if_due();
+            self.submit_if_urgent();
+            self.catch_up();
+            self.with_connection(slot, Self::serve);
+            if self.draft_is_full() {
+                self.publish_draft();
+            }
+        }
+        self.served = ready;
+
+        self.publish_draft();
+        self.ask_for_loan();
+        self.fetch_copies();
+        self.publish_messages();
+        self.flush_if_due();
+        if self.ready.is_empty() {
+            self.flush_if_lone();
+        }
+        self.follow_congestion();
+        self.store_stats();
+    }
+
+    /// Submits in the middle of a turn. Messages take their ticket first, or a publisher could
+    /// read its reply before they have their place in the order.
+    #[inline]
+    fn submit_if_urgent(&mut self) {
+        if self.urgent && self.order.publications.is_empty() {
+            self.urgent = false;
+            self.ring.submit();
+        }
+    }
+
+    /// Submits the turn's work, and sleeps if there is no more.
+    fn rest(&mut self) {
+        self.urgent = false;
+        let own = &self.node.cores[self.core];
+        let busy = !self.ready.is_empty() || self.loans.is_wanted();
+        if !busy {
+            own.doorbell.announce_sleep();
+        }
+        if busy
+            || !own.mailbox.is_empty()
+            || self.order.cursor.has_next()
+            || self.log.as_ref().is_some_and(Log::can_commit)
+        {
+            own.doorbell.announce_waking();
+            self.ring.submit();
+            self.traffic.busy += self.turn_started.elapsed();
+            return;
+        }
+        let shard = self.own[0].as_ref();
+        let deadlines = [
+            self.flush_deadline(),
+            shard.and_then(|partition| partition.leases.deadline()),
+            shard.map(|_| self.next_upkeep),
+        ];
+        let until =
+            deadlines.into_iter().flatten().fold(self.next_tick.min(self.next_count), Instant::min);
+        let now = Instant::now();
+        self.traffic.busy += now - self.turn_started;
+        self.ring.wait(until.saturating_duration_since(now));
+        own.doorbell.announce_waking();
+    }
+}

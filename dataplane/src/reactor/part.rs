@@ -1,0 +1,118 @@
+//! One shard's share of a ticket: requests on the way there, and replies on the way back.
+
+use std::ops::Range;
+
+use heatsink_engine::Db;
+
+use super::pool::Reusable;
+use crate::commands::{Call, PREFETCH, Ran, Resolved, Route, Run, View};
+use crate::partition::Caller;
+use crate::protocol::{Batch, Mark, Reply};
+
+/// The requests of one connection.
+pub struct Group {
+    pub caller: Caller,
+    pub db: Db,
+    pub requests: Range<usize>,
+}
+
+/// How one request ended.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    mark: Mark,
+    /// What a piece returned.
+    pub number: i64,
+    pub ran: Ran,
+}
+
+/// Replies that can be taken out one by one.
+#[derive(Default)]
+pub struct Results {
+    reply: Reply,
+    endings: Vec<Ending>,
+}
+
+impl Results {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.endings.len()
+    }
+
+    /// Runs a whole request, or one key's piece of a request whose route is [`Route::Pieces`].
+    #[inline]
+    pub fn run(&mut self, view: &mut View<'_>, call: &Call<'_>) {
+        let (command, reply) = (call.resolved.command, &mut self.reply);
+        reply.protocol = view.caller.protocol;
+        let (number, ran) = match (call.resolved.route, command.run) {
+            (Route::Pieces, Run::EachKey(piece, _)) => {
+                view.tally.requests += 1;
+                (
+                    view.run_piece(piece, command.writes(), call.key(), call.args, reply),
+                    Ran::Replied,
+                )
+            }
+            _ => (0, view.run(call, reply)),
+        };
+        self.endings.push(Ending { mark: reply.mark(), number, ran });
+    }
+
+    /// Adds the reply at `index` to `reply`.
+    #[inline]
+    pub fn copy(&self, index: usize, reply: &mut Reply) -> Ending {
+        let start = index.checked_sub(1).map_or(Mark::default(), |last| self.endings[last].mark);
+        reply.copy(&self.reply, start, self.endings[index].mark);
+        self.endings[index]
+    }
+
+    pub fn clear(&mut self) {
+        self.reply.clear();
+        self.endings.clear();
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.reply.footprint() + self.endings.capacity() * size_of::<Ending>()
+    }
+}
+
+/// With groups but no requests, it is the receipt for a loan.
+#[derive(Default)]
+pub struct Part {
+    /// The core whose connections sent the requests.
+    pub origin: usize,
+    pub shard: usize,
+    pub batch: Batch<Resolved>,
+    pub groups: Vec<Group>,
+    pub results: Results,
+}
+
+impl Part {
+    /// Runs every request in a view of the part's shard.
+    pub fn run(&mut self, view: &mut View<'_>) {
+        let Self { batch, groups, results, .. } = self;
+        let ahead = groups.iter().flat_map(|group| group.requests.clone().map(|at| (group.db, at)));
+        let mut ahead = ahead.map(|(db, index)| (db, batch.note(index).hash));
+        for group in groups.iter() {
+            (view.db, view.caller) = (group.db, group.caller);
+            for index in group.requests.clone() {
+                if index % PREFETCH == 0 {
+                    let shard = view.shards().next().expect("the view has one shard");
+                    ahead.by_ref().take(PREFETCH).for_each(|(db, hash)| shard.prefetch(db, hash));
+                }
+                view.caller.request = batch.id(index);
+                results.run(view, &Call::of(batch, index));
+            }
+        }
+    }
+}
+
+impl Reusable for Part {
+    fn reset(&mut self) {
+        self.batch.clear();
+        self.groups.clear();
+        self.results.clear();
+    }
+
+    fn footprint(&self) -> usize {
+        self.batch.capacity() + self.results.footprint()
+    }
+}

@@ -1,0 +1,325 @@
+//! Runs a connection's requests for as long as this core has the shards that they need.
+
+use std::time::{Duration, Instant};
+
+use heatsink_engine::{Key, Tripwire};
+
+use super::Reactor;
+use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
+use crate::commands::{Admission, Call, Context, Effect, PREFETCH, Ran, Resolved, Route, View};
+use crate::partition::{Caller, Partition};
+use crate::protocol::{Inbox, ProtocolError, Reply};
+use crate::session::Session;
+use crate::shard_set::{ShardSet, shard_of};
+
+/// How long one connection's batch may keep the others and the log waiting.
+const TIME_SLICE: Duration = Duration::from_micros(500);
+
+/// The shards that the core may use.
+pub enum Holding<'a> {
+    /// Its own, if that is here and has applied every ticket.
+    Own,
+    /// Those of a loan, each at its number.
+    Loan(ShardSet, &'a mut [Option<Box<Partition>>]),
+}
+
+/// Why no more of a connection's requests ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It has had its turn.
+    Done,
+    /// The next can run on the owners of its keys.
+    Scatter,
+    /// The next has to run here, with these shards.
+    Borrow(ShardSet),
+}
+
+impl Reactor {
+    /// Gives a connection one turn. The core must have read the chain since the input arrived.
+    pub(super) fn serve(&mut self, connection: &mut Connection) {
+        connection.in_ready = false;
+        if connection.framing.is_none() && connection.can_run() {
+            self.greet(connection);
+        }
+        let Some(mut inbox) = self.take_requests(connection) else { return };
+        let mut unit = self.unit_for(connection);
+        let stop = self.run_here(connection, &mut inbox, &mut unit, Holding::Own);
+        unit.gate = self.finish_work();
+        self.read_clock();
+        match stop {
+            Stop::Done => self.emit(connection, unit),
+            Stop::Scatter => self.scatter(connection, &mut inbox, unit),
+            Stop::Borrow(shards) => self.borrow(connection, shards, unit),
+        }
+        self.put_back(connection, inbox);
+    }
+
+    /// Decodes what the ready connections have sent, and loads the rows of those that sent only
+    /// a few requests. One by one, each would wait for its own cache misses.
+    pub(super) fn prefetch_across(&mut self, ready: &[u32]) {
+        let Some(partition) = &self.own[0] else { return };
+        let shards = self.node.cores.len();
+        self.hashes.clear();
+        for &slot in ready.iter().take(PREFETCH) {
+            if let Some(Some(connection)) = self.connections.get_mut(slot as usize)
+                && let (true, Some(framing)) = (connection.can_run(), connection.framing)
+                && let Some(inbox) = &mut connection.inbox
+                && !inbox.has_request()
+                && inbox.undecoded().len() <= 512
+                && inbox.decode(framing, |args| Resolved::new(args, shards)).is_ok()
+            {
+                let notes = (0..inbox.batch.len().min(4)).map(|index| inbox.batch.note(index));
+                let here = notes.filter(|note| note.route == Route::Shard(self.core as u16));
+                self.hashes.extend(here.map(|note| (connection.session.db, note.hash)));
+            }
+        }
+        self.hashes.iter().for_each(|&(db, hash)| partition.data.prefetch(db, hash));
+    }
+
+    /// The connection's inbox, if it can run and has a whole request.
+    fn take_requests(&mut self, connection: &mut Connection) -> Option<Box<Inbox<Resolved>>> {
+        let framing = connection.framing.filter(|_| connection.can_run())?;
+        let mut inbox =
+            connection.inbox.take().expect("a connection that is not starved has input");
+        if !inbox.has_request() {
+            let shards = self.node.cores.len();
+            if let Err(error) = inbox.decode(framing, |args| Resolved::new(args, shards)) {
+                self.refuse(connection, &error);
+                return None;
+            }
+        }
+        if !inbox.has_request() {
+            connection.starved = true;
+            self.put_back(connection, inbox);
+            return None;
+        }
+        Some(inbox)
+    }
+
+    #[cold]
+    fn refuse(&mut self, connection: &mut Connection, error: &ProtocolError) {
+        if *error == ProtocolError::Http {
+            tracing::warn!("dropped an HTTP request from {}", connection.session.card.peer);
+        } else {
+            let mut unit = self.unit_for(connection);
+            unit.reply.fatal(format_args!("ERR Protocol error: {error}"));
+            self.emit(connection, unit);
+        }
+        connection.close();
+    }
+
+    /// Returns an inbox to its connection, or to the pool if nothing in it is needed any more.
+    #[inline]
+    pub(super) fn put_back(&mut self, connection: &mut Connection, inbox: Box<Inbox<Resolved>>) {
+        if inbox.is_spent() && connection.flight.is_none() {
+            connection.starved = true;
+            self.inboxes.give(inbox);
+        } else {
+            connection.inbox = Some(inbox);
+        }
+    }
+
+    /// Runs decoded requests in order, until one cannot run with the shards at hand.
+    pub(super) fn run_here(
+        &mut self,
+        connection: &mut Connection,
+        inbox: &mut Inbox<Resolved>,
+        unit: &mut Unit,
+        mut holding: Holding<'_>,
+    ) -> Stop {
+        let (first, mut stop) = (inbox.next, Stop::Done);
+        let end = inbox.batch.len().min(first + MAX_BATCH);
+        let room = OUTPUT_PAUSE_BYTES.saturating_sub(connection.output_bytes());
+        let (mut caller, mut prefetched) = (connection.caller(), first);
+        while inbox.next < end && unit.reply.size() <= room {
+            if inbox.next >= prefetched {
+                if inbox.next > first && Instant::now() > self.now + TIME_SLICE {
+                    break;
+                }
+                prefetched = end.min(inbox.next + PREFETCH);
+                self.prefetch(&connection.session, inbox, prefetched, &holding);
+            }
+            if matches!(holding, Holding::Own) && self.is_unrestricted(&connection.session) {
+                self.run_plain(connection, inbox, prefetched, room, &mut unit.reply);
+                if connection.is_blocked() || self.own_shard_is_at_merge_cap() {
+                    break;
+                } else if inbox.next == prefetched || unit.reply.size() > room {
+                    continue;
+                }
+            }
+            let call = Call::of(&inbox.batch, inbox.next);
+            caller.request = inbox.batch.id(inbox.next);
+            match self.run_one(connection, &call, caller, &mut holding, &mut unit.reply) {
+                Ok(()) => inbox.next += 1,
+                Err(reason) => {
+                    stop = reason;
+                    break;
+                }
+            }
+            if connection.session.quitting {
+                connection.close();
+                break;
+            } else if connection.is_blocked() {
+                break;
+            }
+        }
+        if inbox.next > first {
+            connection.update_card(Some(&Call::of(&inbox.batch, inbox.next - 1)), self.now_millis);
+        }
+        unit.requests += inbox.next - first;
+        if !self.tally.publications.is_empty() {
+            unit.publications.append(&mut self.tally.publications);
+        }
+        stop
+    }
+
+    #[inline]
+    fn prefetch(
+        &self,
+        session: &Session,
+        inbox: &Inbox<Resolved>,
+        end: usize,
+        holding: &Holding<'_>,
+    ) {
+        for note in (inbox.next..end).map(|index| inbox.batch.note(index)) {
+            let Route::Shard(shard) = note.route else { continue };
+            let partition = match holding {
+                Holding::Own if usize::from(shard) == self.core => &self.own[0],
+                Holding::Own => continue,
+                Holding::Loan(_, partitions) => &partitions[usize::from(shard)],
+            };
+            if let Some(partition) = partition {
+                partition.data.prefetch(session.db, note.hash);
+            }
+        }
+    }
+
+    fn own_shard_is_at_merge_cap(&self) -> bool {
+        self.own[0].as_ref().is_some_and(|partition| partition.data.is_at_merge_cap())
+    }
+
+    /// Whether every data command may run without a look at the session or the limits.
+    #[inline]
+    fn is_unrestricted(&self, session: &Session) -> bool {
+        session.is_plain() && !self.memory_is_full && self.congested.is_empty()
+    }
+
+    /// The common case of [`run_one`](Self::run_one), in a loop of its own: data commands for
+    /// this core's shard, from a session and a node in no special state.
+    #[inline]
+    fn run_plain(
+        &mut self,
+        connection: &mut Connection,
+        inbox: &mut Inbox<Resolved>,
+        end: usize,
+        room: usize,
+        reply: &mut Reply,
+    ) {
+        if !self.holds_own_shard() {
+            return;
+        }
+        let (here, alone) = (Route::Shard(self.core as u16), self.node.cores.len() == 1);
+        let capped = self.values.merge_max_writes != 0;
+        let mut view = View {
+            partitions: &mut self.own,
+            db: connection.session.db,
+            now: self.now_millis,
+            caller: connection.caller(),
+            node: &self.node,
+            tally: &mut self.tally,
+        };
+        view.advance();
+        while inbox.next < end && inbox.batch.note(inbox.next).route == here && reply.size() <= room
+        {
+            let call = Call::of(&inbox.batch, inbox.next);
+            let command = call.resolved.command;
+            if !command.flags.is_empty()
+                || (!alone && command.writes() && view.writes_a_copied_key(&call))
+            {
+                break;
+            }
+            view.begin_reply(&call, inbox.batch.id(inbox.next), reply);
+            view.run(&call, reply);
+            inbox.next += 1;
+            if capped && view.shard(call.key()).is_at_merge_cap() {
+                break;
+            }
+        }
+    }
+
+    /// Runs any request, or says what it needs.
+    fn run_one(
+        &mut self,
+        connection: &mut Connection,
+        call: &Call<'_>,
+        caller: Caller,
+        holding: &mut Holding<'_>,
+        reply: &mut Reply,
+    ) -> Result<(), Stop> {
+        let session = &mut connection.session;
+        let admission = Admission::of(call, session, self.memory_is_full);
+        let needed = admission.shards(call, session, self.node.cores.len());
+        let writes = call.writes(session);
+        if writes && self.congested.meets(needed) {
+            connection.throttled = true;
+            self.throttled.push(connection.address);
+            return Err(Stop::Done);
+        }
+        let elsewhere = match call.resolved.route {
+            Route::Shard(_) | Route::Pieces if session.is_plain() => Stop::Scatter,
+            _ => Stop::Borrow(needed),
+        };
+        let is_loan = matches!(holding, Holding::Loan(..));
+        let partitions = match holding {
+            Holding::Loan(shards, partitions) if shards.covers(needed) => &mut **partitions,
+            Holding::Loan(..) => return Err(Stop::Done),
+            Holding::Own if needed.is_empty() => &mut [],
+            Holding::Own if needed == ShardSet::only(self.core) && self.holds_own_shard() => {
+                &mut self.own
+            }
+            Holding::Own => match call.resolved.route {
+                Route::Shard(owner)
+                    if elsewhere == Stop::Scatter
+                        && call.only_reads_one_key()
+                        && self.copy_of(session.db, call.key(), owner.into()).is_some() =>
+                {
+                    self.copies.hits += 1;
+                    &mut self.copies.rows
+                }
+                _ => return Err(elsewhere),
+            },
+        };
+        let (db, now) = (session.db, self.now_millis);
+        let mut view =
+            View { partitions, db, now, caller, node: &self.node, tally: &mut self.tally };
+        if needed == ShardSet::only(self.core) && !is_loan {
+            if writes && self.node.cores.len() > 1 && view.writes_a_copied_key(call) {
+                return Err(elsewhere);
+            }
+            view.advance();
+        }
+        let mark = reply.mark();
+        view.begin_reply(call, caller.request, reply);
+        if (Context { view, session }).dispatch(admission, call, reply) == Ran::Parked {
+            reply.truncate(mark);
+            connection.parked += 1;
+        }
+        if call.resolved.command.effect == Effect::None {
+            self.follow_settings();
+        }
+        Ok(())
+    }
+
+    /// The tripwire of a copy that shows the key as it is now.
+    #[inline]
+    pub(super) fn copy_of(&mut self, db: u16, key: Key<'_>, owner: usize) -> Option<&Tripwire> {
+        // A ticket's write trips the wire before the ticket counts as applied, so look at the
+        // tickets first.
+        if owner == self.core || self.order.may_write(key.hash, owner) {
+            return None;
+        }
+        debug_assert_eq!(owner, shard_of(key.bytes, self.node.cores.len()));
+        let is_hot = || self.tally.counter.wants_copy(key.hash, db, key.bytes);
+        self.copies.find(db, key, owner, self.now_millis, is_hot)
+    }
+}

@@ -1,0 +1,140 @@
+//! What a core does by the clock: settings, statistics, upkeep and stopping.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::Reactor;
+use super::connection::Connection;
+use crate::hot::Tuning;
+
+const TICK: Duration = Duration::from_millis(100);
+/// The pause between two steps of upkeep while there is much of it.
+const UPKEEP_PAUSE: Duration = Duration::from_micros(500);
+const LATENCY_WINDOW: Duration = Duration::from_secs(1);
+/// A core reports its memory when that has changed by this much, and at each tick.
+const MEMORY_STEP_BYTES: usize = 32 << 10;
+/// How long a stop waits for clients to read their replies.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// A core's own counts, which it stores for others to read once a turn.
+#[derive(Default)]
+pub struct Traffic {
+    pub cross_core_requests: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+    pub busy: Duration,
+}
+
+impl Reactor {
+    #[inline]
+    pub(super) fn follow_settings(&mut self) {
+        let version = self.node.settings.version();
+        if self.settings_version != Some(version) {
+            self.settings_version = Some(version);
+            self.apply_settings();
+        }
+    }
+
+    fn apply_settings(&mut self) {
+        self.values = self.node.settings.current();
+        let policy = self.merge_policy();
+        if let Some(partition) = &mut self.own[0] {
+            partition.data.set_merge_policy(policy);
+        }
+        if self.core == 0 {
+            self.node.hot.set_tuning(Tuning {
+                period: Duration::from_millis(self.values.hot_period_ms),
+                requests_per_sec: self.values.hot_requests_per_sec,
+                bytes_per_sec: self.values.hot_bytes_per_sec,
+            });
+        }
+        self.follow_memory(0);
+    }
+
+    /// Reports the shard's memory if it has changed by more than `step`, and learns the node's.
+    fn follow_memory(&mut self, step: usize) {
+        if let Some(partition) = &self.own[0] {
+            let used = partition.data.usage().bytes;
+            if used.abs_diff(self.reported_memory) > step {
+                self.node.used_memory.fetch_add(used.wrapping_sub(self.reported_memory), Relaxed);
+                self.reported_memory = used;
+            }
+        }
+        let limit = self.values.maxmemory;
+        self.memory_is_full = limit != 0 && self.node.used_memory.load(Relaxed) as u64 > limit;
+    }
+
+    pub(super) fn store_stats(&self) {
+        let stats = &self.node.cores[self.core].stats;
+        stats.requests.store(self.tally.requests, Relaxed);
+        stats.hot_copy_hits.store(self.copies.hits, Relaxed);
+        stats.cross_core_requests.store(self.traffic.cross_core_requests, Relaxed);
+        stats.received_bytes.store(self.traffic.received_bytes, Relaxed);
+        stats.sent_bytes.store(self.traffic.sent_bytes, Relaxed);
+        stats.busy_micros.store(self.traffic.busy.as_micros() as u64, Relaxed);
+    }
+
+    pub(super) fn upkeep_if_due(&mut self) {
+        if self.now >= self.next_upkeep
+            && let Some(partition) = &mut self.own[0]
+        {
+            partition.data.advance(self.now_millis);
+            let more = partition.data.upkeep();
+            self.read_clock();
+            self.next_upkeep = if more { self.now + UPKEEP_PAUSE } else { self.next_tick };
+        }
+    }
+
+    /// Runs at the start of each turn.
+    pub(super) fn keep_time(&mut self) {
+        self.follow_settings();
+        self.next_count = self.tally.counter.tick(self.now);
+        self.follow_memory(if self.memory_is_full { 0 } else { MEMORY_STEP_BYTES });
+        if self.now >= self.next_tick {
+            self.next_tick = self.now + TICK;
+            self.tick();
+        }
+        self.upkeep_if_due();
+        if self.stop_by.is_none() && self.node.is_stopping() {
+            self.stop_by = Some(self.now + STOP_GRACE);
+            self.stop_accepting();
+            self.with_every_connection(Connection::ignore_input);
+        }
+    }
+
+    fn tick(&mut self) {
+        if self.core == 0 {
+            self.node.clock.follow_wall_clock();
+        }
+        self.accept();
+        self.end_lingering();
+        self.follow_memory(0);
+        self.order.forget_applied();
+        let counter = &self.tally.counter;
+        self.copies.sweep(self.now_millis, |db, key| counter.wants_copy(key.hash, db, key.bytes));
+        if self.now >= self.latency_since + LATENCY_WINDOW {
+            self.latency_since = self.now;
+            std::mem::swap(&mut self.latency, &mut self.node.cores[self.core].latency());
+            self.latency.reset();
+        }
+        if self.stop_by.is_some_and(|deadline| self.now >= deadline) {
+            self.with_every_connection(Connection::abort);
+        }
+    }
+
+    /// Whether the core may leave. After a stop it stays until no core has a connection left,
+    /// since their requests may need its shard.
+    pub(super) fn is_finished(&mut self) -> bool {
+        if self.stop_by.is_none() {
+            return false;
+        }
+        if self.serving && self.connections.is_empty() {
+            self.serving = false;
+            if self.node.serving.fetch_sub(1, SeqCst) == 1 {
+                self.node.cores.iter().for_each(|core| core.wake());
+            }
+        }
+        let written = self.log.as_ref().is_none_or(|log| log.is_idle());
+        self.node.failure().is_some() || (self.node.serving.load(SeqCst) == 0 && written)
+    }
+}

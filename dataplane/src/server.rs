@@ -1,0 +1,231 @@
+//! Starts a node, and stops it.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use core_affinity::CoreId;
+use heatsink_engine::storage::{Log, Options, Records, ShardStore, StorageError, Store};
+use heatsink_engine::{Key, SYSTEM_DB, Shard};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use crate::background::Background;
+use crate::node::{Cursor, Node};
+use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
+use crate::settings::{Engine, ExposedAddress, Values};
+
+const BACKLOG: i32 = 4096;
+const KEEPALIVE: Duration = Duration::from_secs(300);
+
+/// Why a server did not start. Each is one line, with the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The address is not loopback.
+    #[error(transparent)]
+    Exposed(#[from] ExposedAddress),
+    /// The port cannot be had.
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another --port")]
+    Listen(SocketAddr, io::Error),
+    /// The kernel gives no ring.
+    #[error("cannot use io_uring: {0}; {remedy}", remedy = ring_remedy(.0))]
+    Ring(io::Error),
+    /// The data folder cannot be opened.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    /// A thread or a descriptor cannot be had.
+    #[error("cannot start: {0}; raise the limits on open files and threads, or lower --cores")]
+    Resources(#[from] io::Error),
+}
+
+fn ring_remedy(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
+            "allow io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile \
+             (Docker's default denies them), and set the sysctl kernel.io_uring_disabled to 0"
+        }
+        Some(libc::ENOMEM) => "raise the limit on locked memory (ulimit -l), or lower --cores",
+        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (ulimit -n)",
+        _ => "Heatsink needs Linux 6.1 or later",
+    }
+}
+
+/// Why a running server ended without being asked to.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(String);
+
+/// A running node. Dropping it stops it.
+pub struct Server {
+    node: Arc<Node>,
+    cores: Vec<JoinHandle<()>>,
+    background: Option<Background>,
+}
+
+/// Stops a server from any thread.
+#[derive(Clone)]
+pub struct Stopper(Arc<Node>);
+
+impl Stopper {
+    /// Asks the server to finish what is in flight and end.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+impl Server {
+    /// Opens the data and starts every core. It returns once all of them serve.
+    pub fn start(mut values: Values) -> Result<Self, StartError> {
+        values.check()?;
+        let wanted = SocketAddr::new(values.bind, values.port);
+        let listener = listen(wanted).map_err(|error| StartError::Listen(wanted, error))?;
+        let address = listener.local_addr()?;
+        values.port = address.port();
+        // Find out before touching the data folder.
+        drop(Ring::new().map_err(StartError::Ring)?);
+        let mut stores = open_store(&values)?.into_iter();
+
+        let node = Arc::new(Node::new(values, address)?);
+        let mut server = Self { node: node.clone(), cores: Vec::new(), background: None };
+        let cpus = core_affinity::get_core_ids().unwrap_or_default();
+        let (chain, mut listener) = (reactor::new_chain(), Some(listener));
+        let mut starts = Vec::new();
+        for core in 0..node.cores.len() {
+            let ((report, prepared), (go, started)) = (mpsc::channel(), mpsc::channel());
+            let plan = Plan {
+                core,
+                cpu: cpus.get(core % cpus.len().max(1)).copied(),
+                node: node.clone(),
+                cursor: chain.clone(),
+                store: stores.next(),
+                listener: listener.take(),
+            };
+            let thread = thread::Builder::new().name(format!("core-{core}"));
+            server.cores.push(thread.spawn(move || plan.run(&report, &started))?);
+            starts.push((prepared, go));
+        }
+        for (prepared, _) in &starts {
+            prepared.recv().expect("a core reports before it ends")?;
+        }
+        let announce = move |event| node.cores[0].post(Mail::HotEvent(event));
+        server.background = Some(Background::start(server.node.hot.clone(), Box::new(announce))?);
+        starts.iter().for_each(|(_, go)| go.send(()).expect("a prepared core waits for this"));
+        Ok(server)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.node.address
+    }
+
+    /// A handle that stops it.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.node.clone())
+    }
+
+    /// Waits until it has been stopped, by a [`Stopper`] or by `SHUTDOWN`, or has failed.
+    pub fn wait(mut self) -> Result<(), Failure> {
+        self.join();
+        self.node.failure().map_or(Ok(()), |cause| Err(Failure(cause.to_owned())))
+    }
+
+    fn join(&mut self) {
+        for core in self.cores.drain(..) {
+            _ = core.join();
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.node.stop();
+        self.join();
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit both.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// A store for each shard, or none for the memory engine.
+fn open_store(values: &Values) -> Result<Vec<ShardStore>, StorageError> {
+    if values.engine == Engine::Memory {
+        return Ok(Vec::new());
+    }
+    let options = Options {
+        dir: values.dir.clone(),
+        shards: values.cores,
+        bucket_of: heatsink_wire::bucket,
+        shard_of: heatsink_wire::core_of,
+        checkpoint_bytes: values.checkpoint_bytes,
+    };
+    Ok(Store::open(options)?.into_shards())
+}
+
+/// What one core's thread is given.
+struct Plan {
+    core: usize,
+    cpu: Option<CoreId>,
+    node: Arc<Node>,
+    cursor: Cursor<Work>,
+    store: Option<ShardStore>,
+    listener: Option<TcpListener>,
+}
+
+impl Plan {
+    /// Prepares the core, reports how that went, and serves once all cores are prepared.
+    fn run(self, report: &mpsc::Sender<Result<(), StartError>>, started: &mpsc::Receiver<()>) {
+        let node = self.node.clone();
+        match self.prepare() {
+            Err(error) => _ = report.send(Err(error)),
+            Ok(reactor) => {
+                _ = report.send(Ok(()));
+                let serve = std::panic::AssertUnwindSafe(|| reactor.run());
+                match started.recv().map(|()| std::panic::catch_unwind(serve)) {
+                    Ok(Ok(Err(error))) => node.fail(error),
+                    Ok(Err(_)) => node.fail("a core has panicked"),
+                    Ok(Ok(Ok(()))) | Err(_) => {}
+                }
+            }
+        }
+    }
+
+    fn prepare(self) -> Result<Reactor, StartError> {
+        let Self { core, cpu, node, cursor, store, listener } = self;
+        // Pinned first, so that the shard's memory is near its core.
+        cpu.map(core_affinity::set_for_current);
+        let ring = Ring::new().map_err(StartError::Ring)?;
+        node.cores[core].ring.set(ring.handle()?).expect("each core is prepared once");
+        let (shard, log) = match store {
+            Some(store) => load(store, &node, core, cpu).map(|(shard, log)| (shard, Some(log)))?,
+            None => (Shard::in_memory(), None),
+        };
+        Ok(Reactor::new(Setup { core, node, ring, cursor, shard, log, listener }))
+    }
+}
+
+fn load(
+    store: ShardStore,
+    node: &Arc<Node>,
+    core: usize,
+    cpu: Option<CoreId>,
+) -> Result<(Shard, Log), StorageError> {
+    let mut shard = Shard::durable(Records::new(heatsink_wire::bucket));
+    store.load(|db, key, deadline, value| {
+        if db == SYSTEM_DB {
+            node.hot.restore_mark(key, deadline);
+        }
+        shard.restore(db, Key::new(key), value.into(), deadline);
+    })?;
+    let node = node.clone();
+    let log = store.start(cpu.map(|cpu| cpu.id), Box::new(move || node.cores[core].wake()))?;
+    Ok((shard, log))
+}

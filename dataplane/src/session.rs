@@ -1,0 +1,83 @@
+//! What commands know about a connection.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use heatsink_engine::{Db, OwnedKey, Tripwire};
+
+use crate::commands::Resolved;
+use crate::node::ClientCard;
+use crate::protocol::{Batch, Protocol};
+use crate::pubsub::Subscriptions;
+use crate::shard_set::ShardSet;
+
+/// An open MULTI.
+#[derive(Default)]
+pub struct Multi {
+    pub queued: Batch<Resolved>,
+    /// A request was refused, so EXEC will be too.
+    pub failed: bool,
+    pub writes: bool,
+    pub grows: bool,
+}
+
+/// What `CLIENT REPLY` asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Replies {
+    #[default]
+    On,
+    Off,
+    /// The next command gets none.
+    Skip,
+}
+
+/// One connection's state. It lives on the connection's core.
+pub struct Session {
+    /// What other connections can see of this one.
+    pub card: Arc<ClientCard>,
+    pub db: Db,
+    /// A handler that changes it changes the protocol of its reply too.
+    pub protocol: Protocol,
+    pub replies: Replies,
+    pub multi: Option<Multi>,
+    pub watched: HashMap<OwnedKey, Tripwire>,
+    pub subscriptions: Subscriptions,
+    /// The shards in which it may wait or hold a lease, which have to learn when it closes.
+    pub known_to: ShardSet,
+    /// Set by a command after whose reply the connection closes.
+    pub quitting: bool,
+}
+
+impl Session {
+    pub fn new(card: Arc<ClientCard>) -> Self {
+        Self {
+            card,
+            db: 0,
+            protocol: Protocol::Resp2,
+            replies: Replies::On,
+            multi: None,
+            watched: HashMap::new(),
+            subscriptions: Subscriptions::default(),
+            known_to: ShardSet::default(),
+            quitting: false,
+        }
+    }
+
+    /// Whether it is a RESP2 subscriber, which cannot tell replies from messages.
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        self.protocol == Protocol::Resp2 && self.subscriptions.total() > 0
+    }
+
+    /// Whether its data commands simply run and reply, on whichever core.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.multi.is_none() && self.replies == Replies::On && !self.is_listening()
+    }
+
+    /// Drops an open MULTI and all watches.
+    pub fn end_transaction(&mut self) {
+        self.multi = None;
+        self.watched = HashMap::new();
+    }
+}
