@@ -3,6 +3,7 @@
 //! [`Server`] runs a node inside the calling process, as `heatsink serve` does.
 
 pub mod background;
+pub mod cli;
 mod commands;
 mod glob;
 pub mod hot;

@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
+use heatsink_engine::storage::DEFAULT_CHECKPOINT_BYTES;
+
 use super::format::{Address, Choice, Folder, Format, GB, Integer, Invalid, KB, MB, Size};
 use super::machine;
 
@@ -171,7 +173,7 @@ declare! {
     checkpoint_bytes: u64 {
         name: "checkpoint-bytes",
         format: Size(256 * KB, 16 * GB),
-        default: 64 * MB,
+        default: DEFAULT_CHECKPOINT_BYTES,
         live: false,
     }
     /// The period, in milliseconds, over which each key's traffic is counted.

@@ -1,3 +1,5 @@
 //! Tests that drive the real `heatsink` binary over its sockets.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test and its helpers fail")]
+
 pub mod harness;

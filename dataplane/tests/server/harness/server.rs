@@ -44,7 +44,7 @@ impl Launch {
 
     /// The `heatsink serve` command, for tests that change it or expect it to fail.
     pub fn command(&self) -> Command {
-        self.command_for(Path::new(option_env!("CARGO_BIN_EXE_heatsink").unwrap_or("heatsink")))
+        self.command_for(Path::new(env!("CARGO_BIN_EXE_heatsink")))
     }
 
     /// As [`command`](Self::command), for a copy of the binary.
