@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use core_affinity::CoreId;
 use heatsink_engine::storage::{Log, Options, Records, ShardStore, StorageError, Store};
@@ -17,6 +17,7 @@ use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, ExposedAddress, Values};
 
 const BACKLOG: i32 = 4096;
+const PORT_RELEASE: Duration = Duration::from_secs(1);
 const KEEPALIVE: Duration = Duration::from_secs(300);
 
 /// Why a server did not start. Each is one line, with the cause and the remedy.
@@ -150,7 +151,14 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     // Accepted sockets inherit both.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    socket.bind(&address.into())?;
+    // The kernel frees a killed server's ring, and with it the port, a moment after the process.
+    let given_up = Instant::now() + PORT_RELEASE;
+    while let Err(error) = socket.bind(&address.into()) {
+        if error.kind() != io::ErrorKind::AddrInUse || Instant::now() > given_up {
+            return Err(error);
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
     socket.listen(BACKLOG)?;
     Ok(socket.into())
 }
