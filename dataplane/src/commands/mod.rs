@@ -3,6 +3,7 @@
 mod connection;
 mod dispatch;
 mod error;
+mod hot;
 mod lease;
 mod parse;
 mod pubsub;

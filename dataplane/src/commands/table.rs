@@ -8,6 +8,7 @@ use crate::protocol::Args;
 /// Every family's commands.
 const FAMILIES: &[&[Command]] = &[
     super::connection::COMMANDS,
+    super::hot::COMMANDS,
     super::lease::COMMANDS,
     super::pubsub::COMMANDS,
     super::strings::COMMANDS,

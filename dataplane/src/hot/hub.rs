@@ -118,11 +118,6 @@ impl Hub {
         }
     }
 
-    /// Every mark with its deadline, by database, kind and name.
-    pub fn marks(&self) -> Vec<(Mark, Option<u64>)> {
-        self.snapshot().marks.iter().map(|(mark, deadline)| (mark.clone(), deadline)).collect()
-    }
-
     /// Whether a mark covers the key.
     pub fn is_marked(&self, name: &KeyName) -> bool {
         self.snapshot().marks.covers_name(name)

@@ -25,6 +25,16 @@ pub enum Target {
 }
 
 impl Target {
+    /// One key of at most [`MAX_NAME_BYTES`].
+    pub fn key(key: &[u8]) -> Result<Self, MarkError> {
+        bounded("KEY", key).map(Self::Key)
+    }
+
+    /// A prefix of at most [`MAX_NAME_BYTES`].
+    pub fn prefix(prefix: &[u8]) -> Result<Self, MarkError> {
+        bounded("PREFIX", prefix).map(Self::Prefix)
+    }
+
     /// The word for this kind of mark.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -41,6 +51,13 @@ impl Target {
             Self::Prefix(name) | Self::Key(name) => name,
         }
     }
+}
+
+fn bounded(kind: &'static str, name: &[u8]) -> Result<Arc<[u8]>, MarkError> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(MarkError::TooLong { kind, len: name.len() });
+    }
+    Ok(name.into())
 }
 
 /// A declaration that some keys are hot, whatever their traffic.
@@ -63,12 +80,13 @@ impl Mark {
         [ROW_PREFIX, kind, &self.db.to_be_bytes(), self.target.name()].concat()
     }
 
-    pub(super) fn from_row_key(row: &[u8]) -> Option<Self> {
+    /// The mark that a row stands for, if it stands for one.
+    pub fn from_row_key(row: &[u8]) -> Option<Self> {
         let (&[kind, high, low], name) = row.strip_prefix(ROW_PREFIX)?.split_first_chunk()?;
         let target = match kind {
             b'n' => Target::Namespace,
-            b'p' => Target::Prefix(name.into()),
-            b'k' => Target::Key(name.into()),
+            b'p' => Target::prefix(name).ok()?,
+            b'k' => Target::key(name).ok()?,
             _ => return None,
         };
         Some(Self { db: u16::from_be_bytes([high, low]), target })
@@ -80,11 +98,11 @@ impl Mark {
 pub enum MarkError {
     /// The key or prefix is over [`MAX_NAME_BYTES`].
     #[error(
-        "the {kind} to mark is {len} bytes long, and the limit is {MAX_NAME_BYTES}; \
-         mark a shorter PREFIX"
+        "the {kind} is {len} bytes long, and a mark holds at most {MAX_NAME_BYTES}; \
+         use a shorter PREFIX"
     )]
     TooLong {
-        /// `key` or `prefix`.
+        /// `KEY` or `PREFIX`.
         kind: &'static str,
         /// Its length.
         len: usize,
@@ -145,10 +163,6 @@ impl Marks {
     }
 
     pub fn with(&self, mark: Mark, deadline: Option<u64>) -> Result<Self, MarkError> {
-        let len = mark.target.name().len();
-        if len > MAX_NAME_BYTES {
-            return Err(MarkError::TooLong { kind: mark.target.kind(), len });
-        }
         if self.deadlines.len() == MAX_MARKS && !self.deadlines.contains_key(&mark) {
             return Err(MarkError::TooMany);
         }
@@ -162,10 +176,6 @@ impl Marks {
         let mut deadlines = self.deadlines.clone();
         deadlines.retain(|mark, deadline| !unwanted(mark, *deadline));
         (deadlines.len() < self.deadlines.len()).then(|| Self::new(deadlines))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&Mark, Option<u64>)> {
-        self.deadlines.iter().map(|(mark, &deadline)| (mark, deadline))
     }
 
     pub fn first_deadline(&self) -> Option<u64> {

@@ -242,8 +242,8 @@ fn a_marked_key_gets_copies_until_it_churns_or_the_mark_ends() {
 #[test]
 fn marks_are_bounded_in_size_and_number() {
     let hub = Hub::new(1);
-    let long = Mark { db: 0, target: Target::Prefix(vec![0; MAX_NAME_BYTES + 1].into()) };
-    assert_eq!(hub.mark(long, None), Err(MarkError::TooLong { kind: "prefix", len: 1025 }));
+    assert!(Target::key(&[0; MAX_NAME_BYTES]).is_ok());
+    assert_eq!(Target::prefix(&[0; 1025]), Err(MarkError::TooLong { kind: "PREFIX", len: 1025 }));
     (0..MAX_MARKS as u64).for_each(|key| hub.mark(key_mark(key), None).unwrap());
     assert_eq!(hub.mark(key_mark(9999), None), Err(MarkError::TooMany));
     assert_eq!(hub.mark(key_mark(0), Some(1)), Ok(()), "renewing takes no room");
