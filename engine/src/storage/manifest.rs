@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, BufMut};
 
 use super::error::{Context, Result, StorageError};
+use super::segment::LogFolder;
 use super::{BUCKETS, files, format};
 
 const MAGIC: format::Magic = b"HEATMANI";
@@ -78,6 +79,10 @@ impl Manifest {
 
     pub fn shard_folder(&self, dir: &Path, shard: u16) -> PathBuf {
         files::numbered_path(&self.layout_folder(dir), "shard-", shard.into())
+    }
+
+    pub fn log_folder(&self, dir: &Path, shard: u16) -> LogFolder {
+        LogFolder::new(&self.shard_folder(dir, shard), shard, self.boot)
     }
 
     /// Removes the layout that a rewrite replaced, or the one that it did not finish.

@@ -73,6 +73,13 @@ impl LogFolder {
         files::numbered(&self.dir, SEGMENT)
     }
 
+    /// Fails if a later version wrote any of the segments. Other faults are left to the reader,
+    /// which knows whether a segment is needed.
+    pub fn check_format(&self) -> Result<()> {
+        let mut errors = self.numbers()?.into_iter().filter_map(|number| self.open(number).err());
+        errors.find(|error| matches!(error, StorageError::NewerFormat { .. })).map_or(Ok(()), Err)
+    }
+
     /// Makes a segment to write to, zeroing it for as long as `has_time` allows. Zeros only make
     /// writes faster, since they spare the filesystem a journal commit for each.
     pub fn create(&self, number: u64, len: u64, has_time: impl Fn() -> bool) -> Result<Segment> {

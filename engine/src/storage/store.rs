@@ -9,7 +9,6 @@ use super::error::{Context, Result};
 use super::files::{self, FolderLock};
 use super::manifest::Manifest;
 use super::reader::Position;
-use super::segment::LogFolder;
 use super::tree::Tree;
 use super::upkeep::{Link, Upkeep};
 use super::{BUCKETS, BucketOf, Log, checkpoint, recovery};
@@ -76,7 +75,7 @@ impl Store {
             last.remove_other_layouts(dir)?;
             trees = rewrite(&options, trees, &next)?;
         }
-        let log_folder = |shard| LogFolder::new(&next.shard_folder(dir, shard), shard, next.boot);
+        let log_folder = |shard| next.log_folder(dir, shard);
         let checkpoint_bytes = options.checkpoint_bytes_among(next.shards);
         let shards = each_shard(dir, trees, |shard, tree| {
             let (upkeep, link) =
@@ -123,10 +122,13 @@ fn each_shard<I: Send, O: Send>(
 /// Opens the trees of `manifest`, and folds into each what its log keeps.
 fn recover(options: &Options, manifest: &Manifest) -> Result<Vec<Tree>> {
     let dir = &options.dir;
-    let surveyed = each_shard(dir, 0..manifest.shards, |shard, _| {
-        let shard_dir = manifest.shard_folder(dir, shard);
-        let tree = Tree::open(&shard_dir)?;
-        let folder = LogFolder::new(&shard_dir, shard, manifest.boot);
+    // This comes first because even opening a tree tidies its folder.
+    let folders = each_shard(dir, 0..manifest.shards, |shard, _| {
+        let folder = manifest.log_folder(dir, shard);
+        folder.check_format().map(|()| folder)
+    })?;
+    let surveyed = each_shard(dir, folders, |shard, folder| {
+        let tree = Tree::open(&manifest.shard_folder(dir, shard))?;
         let survey = recovery::survey(&folder, tree.position(folder.boot), manifest.shards)?;
         Ok(((tree, folder), survey))
     })?;

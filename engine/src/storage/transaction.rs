@@ -54,3 +54,47 @@ impl Transaction {
         self.missing_votes.load(Ordering::Acquire) == 0
     }
 }
+
+#[cfg(all(test, heatsink_loom))]
+mod loom_tests {
+    use loom::sync::atomic::AtomicBool;
+    use loom::thread;
+
+    use super::*;
+
+    /// Each shard makes its record durable, votes, announces its sleep and checks once more, as a
+    /// reactor does. No shard may be left asleep, and none may commit before all are durable.
+    #[test]
+    fn every_participant_learns_the_decision_and_none_too_early() {
+        const SHARDS: u16 = 3;
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(3);
+        model.check(|| {
+            let flags = || Arc::new([(); SHARDS as usize].map(|()| AtomicBool::new(false)));
+            let (durable, asleep, woken) = (flags(), flags(), flags());
+            let transaction = Transaction::new(1, (0..SHARDS).collect());
+            let participant = |shard: u16| {
+                let (durable, asleep, woken) = (durable.clone(), asleep.clone(), woken.clone());
+                let transaction = transaction.clone();
+                move || {
+                    durable[usize::from(shard)].store(true, Ordering::Relaxed);
+                    transaction.vote(shard, |other| {
+                        if asleep[usize::from(other)].load(Ordering::Relaxed) {
+                            woken[usize::from(other)].store(true, Ordering::Relaxed);
+                        }
+                    });
+                    asleep[usize::from(shard)].store(true, Ordering::Relaxed);
+                    let decided = transaction.is_decided();
+                    assert!(!decided || durable.iter().all(|it| it.load(Ordering::Relaxed)));
+                    decided
+                }
+            };
+            let others: Vec<_> = (1..SHARDS).map(|it| thread::spawn(participant(it))).collect();
+            let mut decided = vec![participant(0)()];
+            decided.extend(others.into_iter().map(|other| other.join().unwrap()));
+            for (decided, woken) in decided.into_iter().zip(woken.iter()) {
+                assert!(decided || woken.load(Ordering::Relaxed), "a shard sleeps for ever");
+            }
+        });
+    }
+}

@@ -1,0 +1,9 @@
+//! Durable storage, through its public interface and the files it leaves.
+
+mod commit;
+mod damage;
+mod folder;
+mod rows;
+mod simulation;
+mod support;
+mod threads;
