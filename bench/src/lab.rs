@@ -60,6 +60,21 @@ pub struct Row<'a> {
     pub run: Experiment<'a>,
 }
 
+impl<'a> Row<'a> {
+    /// A row of one step.
+    pub fn single(
+        name: &str,
+        title: &str,
+        run: impl Fn(&mut Trial<'_>) -> Result<()> + 'a,
+    ) -> Self {
+        let run: Experiment<'a> = Box::new(move |trial| {
+            trial.step(trial.title);
+            run(trial)
+        });
+        Self { name: name.into(), title: title.into(), steps: 1, run }
+    }
+}
+
 /// The body of a [`Row`].
 pub type Experiment<'a> = Box<dyn Fn(&mut Trial<'_>) -> Result<()> + 'a>;
 
@@ -148,6 +163,11 @@ impl Lab {
     /// The length of a run whose row asks for `default_seconds`.
     pub fn span(&self, default_seconds: u64) -> Duration {
         self.args.seconds.unwrap_or(Duration::from_secs(default_seconds))
+    }
+
+    /// The CPUs that a one-core server leaves free, or its own if there is no other.
+    pub fn client_cpus(&self) -> &[usize] {
+        &self.cpus[usize::from(self.cpus.len() > 1)..]
     }
 
     /// Runs `work` against a fresh server. Cores share CPUs only if there are too few.

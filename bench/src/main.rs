@@ -1,5 +1,6 @@
 //! Load generator and peer comparison for Heatsink. `docs/benchmarks.md` describes the method.
 
+mod clients;
 mod control;
 mod generator;
 mod interrupt;
@@ -11,6 +12,7 @@ mod progress;
 mod report;
 mod resp;
 mod server;
+mod stampede;
 mod suite;
 mod system;
 mod workload;
@@ -41,6 +43,12 @@ enum Command {
     Suite(suite::Args),
     /// Compare Heatsink with Valkey, Redis and Kvrocks under equal durability
     Peers(peers::Args),
+    /// Compare heatsink-client with the `redis` crate on Valkey
+    Client(clients::Args),
+    /// Let a popular entry expire under many callers, with and without single-flight
+    Stampede(stampede::Args),
+    #[command(hide = true)]
+    StampedeWorker(stampede::worker::Args),
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -50,6 +58,9 @@ fn run(cli: Cli) -> Result<()> {
         Command::Load(args) => load::run(args),
         Command::Suite(args) => suite::run(args),
         Command::Peers(args) => peers::run(args),
+        Command::Client(args) => clients::run(args),
+        Command::Stampede(args) => stampede::run(args),
+        Command::StampedeWorker(args) => return stampede::worker::run(args),
     }?;
     let json = serde_json::to_string_pretty(&report)? + "\n";
     if cli.json.as_ref().is_some_and(|path| path.as_os_str() == "-") {

@@ -19,6 +19,11 @@ const LONGEST_WARM_UP: Duration = Duration::from_millis(300);
 const SETTLE_LOOKS: u32 = 100;
 const SETTLE_LOOK: Duration = Duration::from_millis(40);
 
+/// An empty histogram of nanoseconds, good for three digits and up to an hour.
+pub fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(3600 * 1_000_000_000, 3).expect("valid bounds")
+}
+
 /// Percentiles of a time, in microseconds.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Latency {

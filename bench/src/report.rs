@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::generator::{Load, Pace};
 use crate::lab::{Trial, median_by};
-use crate::measure::Measurement;
+use crate::measure::{Latency, Measurement};
 
 /// How a figure is written.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -48,6 +48,8 @@ pub enum Target {
     AtLeast(f64),
     /// This or less.
     AtMost(f64),
+    /// Just this.
+    Exactly(f64),
 }
 
 /// A figure beside its target.
@@ -79,6 +81,21 @@ pub struct Entry {
     pub repeats_per_sec: Vec<f64>,
 }
 
+/// One strategy under one stampede.
+#[derive(Debug, Serialize)]
+pub struct Stampede {
+    /// The row's name.
+    pub row: String,
+    /// The strategy's name.
+    pub strategy: &'static str,
+    /// Queries that reached the origin.
+    pub loads_per_expiry: f64,
+    /// Callers that got no value.
+    pub errors_per_expiry: f64,
+    /// How long the calls took, failed ones included.
+    pub wait_us: Latency,
+}
+
 /// Everything that one invocation found.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -86,6 +103,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// Runs of the load generator.
     pub runs: Vec<Entry>,
+    /// Stampedes.
+    pub stampedes: Vec<Stampede>,
     /// Figures that have a target.
     pub findings: Vec<Finding>,
     /// Rows that could not be measured.
@@ -112,6 +131,7 @@ impl Trial<'_> {
         let met = match target {
             Target::AtLeast(bound) => figure >= bound,
             Target::AtMost(bound) => figure <= bound,
+            Target::Exactly(value) => figure == value,
         };
         let (row, what) = (self.name.into(), what.into());
         self.report.findings.push(Finding { row, what, figure, unit, target, met, basis });
@@ -189,11 +209,26 @@ impl Entry {
     }
 }
 
+impl Stampede {
+    fn cells(&self) -> [String; 7] {
+        [
+            self.row.clone(),
+            self.strategy.into(),
+            Unit::Count.show(self.loads_per_expiry),
+            Unit::Count.show(self.errors_per_expiry),
+            Unit::Microseconds.show(self.wait_us.p50),
+            Unit::Microseconds.show(self.wait_us.p99),
+            Unit::Microseconds.show(self.wait_us.max),
+        ]
+    }
+}
+
 impl Finding {
     fn cells(&self) -> [String; 6] {
         let (sign, bound) = match self.target {
             Target::AtLeast(bound) => ('≥', bound),
             Target::AtMost(bound) => ('≤', bound),
+            Target::Exactly(value) => ('=', value),
         };
         [
             self.row.clone(),
@@ -210,6 +245,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         table(f, RUN_COLUMNS, self.runs.iter().map(Entry::cells))?;
+        let head =
+            ["Row", "Strategy", ">Loads/expiry", ">Errors/expiry", ">Wait p50", ">p99", ">Longest"];
+        table(f, head, self.stampedes.iter().map(Stampede::cells))?;
         let head = ["Row", "What", ">Figure", "Target", "", "From"];
         table(f, head, self.findings.iter().map(Finding::cells))
     }

@@ -181,6 +181,11 @@ impl Server {
         log.lines().skip(skipped).map(|line| format!("\n    {}", line.escape_debug())).collect()
     }
 
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// Its process id.
     pub fn pid(&self) -> u32 {
         self.process.pid()

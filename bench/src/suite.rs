@@ -70,16 +70,12 @@ fn loads() -> Vec<(String, String, Load)> {
 pub fn run(args: Args) -> Result<Report> {
     let lab = &Lab::open(args.lab, &[Product::Heatsink])?;
     let server = (Product::Heatsink, args.engine, usize::from(args.cores));
-    let row = |(name, title, load): (String, String, Load)| Row {
-        name,
-        title,
-        steps: 1,
-        run: Box::new(move |trial| {
-            trial.step(trial.title);
+    let row = |(name, title, load): (String, String, Load)| {
+        Row::single(&name, &title, move |trial| {
             let run = lab.measure(server, &load, lab.span(1), trial)?;
             trial.record(Product::Heatsink.name(), &load, vec![run]);
             Ok(())
-        }),
+        })
     };
     let mut report = lab.run(loads().into_iter().map(row).collect())?;
     report.notes.push(format!("Engine: {}, cores: {}", args.engine.name(), args.cores));

@@ -10,6 +10,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::ClockId;
 
 fn cpu_set(cpus: &[usize]) -> CpuSet {
     let mut set = CpuSet::new();
@@ -143,7 +144,16 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
 
 /// The CPU time of the calling thread.
 pub fn thread_cpu_time() -> Duration {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    read_clock(ClockId::ThreadCPUTime)
+}
+
+/// The time on a clock that all processes share. Unlike an `Instant`, it can be sent to them.
+pub fn now() -> Duration {
+    read_clock(ClockId::Monotonic)
+}
+
+fn read_clock(clock: ClockId) -> Duration {
+    let time = rustix::time::clock_gettime(clock);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

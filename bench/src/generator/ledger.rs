@@ -5,10 +5,9 @@ use std::collections::VecDeque;
 use anyhow::{Context, Result, anyhow};
 use hdrhistogram::Histogram;
 
+use crate::measure::histogram;
 use crate::resp::Reply;
 use crate::workload::{Dataset, Step, Verb};
-
-const LONGEST_LATENCY_NANOS: u64 = 3600 * 1_000_000_000;
 
 /// What a correct server may reply.
 pub struct Expectations<'a> {
@@ -33,8 +32,7 @@ pub struct Tally {
 
 impl Tally {
     pub(super) fn new() -> Self {
-        let latency = Histogram::new_with_max(LONGEST_LATENCY_NANOS, 3).expect("valid bounds");
-        Self { replies: 0, misses: 0, latency, streak: (0, 0) }
+        Self { replies: 0, misses: 0, latency: histogram(), streak: (0, 0) }
     }
 
     #[inline]

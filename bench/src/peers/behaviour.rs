@@ -51,7 +51,6 @@ pub fn merge_delay(lab: &Lab, repeats: usize) -> Row<'_> {
 /// The CPU use of a server that holds data and has served writes, and is now left alone.
 pub fn idle(lab: &Lab) -> Row<'_> {
     let run = move |trial: &mut Trial<'_>| {
-        trial.step("waiting");
         let span = lab.span(3);
         let share = lab.with_server(DURABLE, |server| {
             server.subject().preload(&closed_loop(Verb::Get, KEYS, 1))?;
@@ -66,13 +65,12 @@ pub fn idle(lab: &Lab) -> Row<'_> {
         trial.find(trial.title, share, Unit::Share, Target::AtMost(0.01), basis);
         Ok(())
     };
-    Row { name: "idle".into(), title: "CPU of an idle server".into(), steps: 1, run: Box::new(run) }
+    Row::single("idle", "CPU of an idle server", run)
 }
 
 /// Which cores do the work when a server with `cores` cores gets reads of one key only.
 pub fn spread(lab: &Lab, cores: usize) -> Row<'_> {
     let run = move |trial: &mut Trial<'_>| {
-        trial.step("one key");
         // Every core can have as many connections as any other.
         let connections = 50usize.next_multiple_of(cores);
         let load = Load { connections, ..closed_loop(Verb::Get, 1, 64) };
@@ -105,5 +103,5 @@ pub fn spread(lab: &Lab, cores: usize) -> Row<'_> {
         Ok(())
     };
     let title = format!("GET on one key over {cores} cores");
-    Row { name: format!("hot-spread-{cores}"), title, steps: 1, run: Box::new(run) }
+    Row::single(&format!("hot-spread-{cores}"), &title, run)
 }
