@@ -1,12 +1,33 @@
 //! Commands about the connection itself.
 
-use super::Arity::AtLeast;
-use super::{Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run};
-use crate::protocol::Reply;
+use super::Arity::{AtLeast, Exactly};
+use super::info::REDIS_VERSION;
+use super::parse::{self, Options};
+use super::{Call, Command, CommandError, Context, Flag, Outcome, SessionHandler};
+use crate::protocol::{Protocol, Reply};
+use crate::session::Replies;
 
-pub const COMMANDS: &[Command] =
-    &[Command::new("ping", AtLeast(1), Keys::None, Effect::None, Run::Session(ping))
-        .with(&[Flag::WhileSubscribed])];
+const AT_ANY_TIME: &[Flag] = &[Flag::Immediate, Flag::WhileSubscribed];
+/// The longest name of a connection or of its library.
+const MAX_LABEL_BYTES: usize = 64 << 10;
+
+/// A single node has no replica to read from, so READONLY and READWRITE have nothing to change.
+const AGREE: SessionHandler = |_, _, reply| {
+    reply.ok();
+    Ok(())
+};
+
+pub const COMMANDS: &[Command] = &[
+    Command::keyless("ping", AtLeast(1), ping).with(&[Flag::WhileSubscribed]),
+    Command::keyless("echo", Exactly(2), echo),
+    Command::keyless("select", Exactly(2), select),
+    Command::keyless("hello", AtLeast(1), hello),
+    Command::keyless("auth", AtLeast(2), auth),
+    Command::keyless("reset", Exactly(1), reset).with(AT_ANY_TIME),
+    Command::keyless("quit", AtLeast(1), quit).with(AT_ANY_TIME),
+    Command::keyless("readonly", Exactly(1), AGREE),
+    Command::keyless("readwrite", Exactly(1), AGREE),
+];
 
 fn ping(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if call.args.len() > 2 {
@@ -21,5 +42,111 @@ fn ping(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         Some(message) => reply.bulk(message),
         None => reply.status("PONG"),
     }
+    Ok(())
+}
+
+fn echo(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulk(&call.args[1]);
+    Ok(())
+}
+
+fn select(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    cx.session.db = parse::db(parse::int32(&call.args[1])?)?;
+    reply.ok();
+    Ok(())
+}
+
+/// Text that can stand in a line of CLIENT LIST. Errors call it `what`.
+pub fn label(what: &str, text: &[u8]) -> Outcome<String> {
+    let fault = if text.len() > MAX_LABEL_BYTES {
+        "cannot be past the limit of 64 KB."
+    } else if !text.iter().all(u8::is_ascii_graphic) {
+        "cannot contain spaces, newlines or special characters."
+    } else {
+        return Ok(String::from_utf8_lossy(text).into_owned());
+    };
+    Err(CommandError::other(format!("{what} {fault}")))
+}
+
+/// The only user is `default`, who has no password and so takes any.
+fn log_in(user: &[u8]) -> Outcome {
+    if user != b"default" {
+        let message = "invalid username-password pair or user is disabled.";
+        return Err(CommandError::Coded("WRONGPASS", message.into()));
+    }
+    Ok(())
+}
+
+fn auth(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    match call.args.len() {
+        2 => Err(CommandError::other(
+            "AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        )),
+        3 => log_in(&call.args[1]).map(|()| reply.ok()),
+        _ => Err(CommandError::Syntax),
+    }
+}
+
+fn hello(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let protocol = match call.args.get(1).map(parse::int) {
+        None => cx.session.protocol,
+        Some(Ok(2)) => Protocol::Resp2,
+        Some(Ok(3)) => Protocol::Resp3,
+        Some(Ok(_)) => {
+            return Err(CommandError::Coded("NOPROTO", "unsupported protocol version".into()));
+        }
+        Some(Err(_)) => {
+            return Err(CommandError::other("Protocol version is not an integer or out of range"));
+        }
+    };
+    let (mut options, mut user, mut name) = (Options::new(call.args, 2), None, None);
+    while let Some(keyword) = options.keyword() {
+        match (keyword.as_str(), options.remaining()) {
+            ("auth", 2..) => (user, _) = (Some(options.value()?), options.value()?),
+            ("setname", 1..) => name = Some(label("Client names", options.value()?)?),
+            _ => {
+                let message = format!("Syntax error in HELLO option '{}'", options.last());
+                return Err(CommandError::other(message));
+            }
+        }
+    }
+    user.map(log_in).transpose()?;
+    if let Some(name) = name {
+        cx.session.card.details().name = name;
+    }
+    speak(protocol, cx, reply);
+
+    reply.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|it| reply.bulk(it));
+    reply.int(cx.session.protocol.version());
+    reply.bulk("id");
+    reply.int(cx.session.card.id as i64);
+    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|it| reply.bulk(it));
+    reply.array(0);
+    Ok(())
+}
+
+/// Changes between the versions of RESP. A native connection stays native.
+fn speak(protocol: Protocol, cx: &mut Context<'_>, reply: &mut Reply) {
+    if cx.session.protocol != Protocol::Native {
+        (cx.session.protocol, reply.protocol) = (protocol, protocol);
+    }
+}
+
+fn reset(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
+    speak(Protocol::Resp2, cx, reply);
+    let session = &mut *cx.session;
+    session.end_transaction();
+    cx.view.node.channels.unsubscribe_all(cx.view.caller.address, &mut session.subscriptions);
+    (session.db, session.replies) = (0, Replies::On);
+    session.card.details().name.clear();
+    reply.status("RESET");
+    Ok(())
+}
+
+fn quit(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
+    cx.session.quitting = true;
+    reply.ok();
     Ok(())
 }

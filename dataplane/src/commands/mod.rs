@@ -1,14 +1,22 @@
 //! Every command, written once against its arguments and a reply sink.
 
+mod config;
 mod connection;
+mod databases;
+mod deadline;
 mod dispatch;
 mod error;
+mod expiry;
+mod float;
 mod hot;
+mod info;
+mod keys;
 mod lease;
 mod parse;
 mod pubsub;
 mod refusals;
 mod route;
+mod server;
 mod spec;
 mod strings;
 mod table;
@@ -18,7 +26,7 @@ mod view;
 pub use dispatch::Admission;
 pub use error::{CommandError, Outcome};
 pub use route::{Resolved, Route};
-pub use spec::{Arity, Command, Effect, Flag, Gather, Keys, Piece, Run};
+pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run, SessionHandler};
 pub use view::{Call, Context, Ran, Tally, View};
 
 use crate::protocol::{Mark, Reply};

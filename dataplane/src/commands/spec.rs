@@ -81,14 +81,17 @@ pub enum Flag {
 #[derive(Clone, Copy)]
 pub enum Run {
     /// Needs only the shards of its keys, and runs on whichever core has them.
-    Data(fn(&mut View<'_>, &Call<'_>, &mut Reply) -> Outcome),
+    Data(Handler),
     /// Treats each key on its own, so each shard can do its share. Its keys are [`Keys::Rest`].
     EachKey(Piece, Gather),
     /// Needs the connection's state, and runs on the connection's core.
-    Session(fn(&mut Context<'_>, &Call<'_>, &mut Reply) -> Outcome),
+    Session(SessionHandler),
     /// Chosen by the second argument. With no second argument, the one named as the parent runs.
     Subcommands(&'static [Command]),
 }
+
+pub type Handler = fn(&mut View<'_>, &Call<'_>, &mut Reply) -> Outcome;
+pub type SessionHandler = fn(&mut Context<'_>, &Call<'_>, &mut Reply) -> Outcome;
 
 /// Handles one key, given with the arguments that belong to it, the key first. It cannot fail.
 pub type Piece = fn(&mut View<'_>, Key<'_>, Args<'_>, &mut Reply) -> i64;
@@ -134,6 +137,16 @@ impl Command {
         Self { name, arity, keys, effect, flags: &[], run }
     }
 
+    /// A command that touches no data.
+    pub const fn keyless(name: &'static str, arity: Arity, handler: SessionHandler) -> Self {
+        Self::new(name, arity, Keys::None, Effect::None, Run::Session(handler))
+    }
+
+    /// A command that only leads to its subcommands.
+    pub const fn parent(name: &'static str, subcommands: &'static [Self]) -> Self {
+        Self::new(name, Arity::AtLeast(2), Keys::None, Effect::None, Run::Subcommands(subcommands))
+    }
+
     pub const fn with(self, flags: &'static [Flag]) -> Self {
         Self { flags, ..self }
     }
@@ -160,6 +173,9 @@ impl Arity {
 }
 
 impl Keys {
+    /// Every argument.
+    pub const ALL: Self = Self::Rest { first: 1, step: 1 };
+
     /// The keys of a request with the right arity. There are none if its count of keys is
     /// invalid, which the handler has to report before it touches any.
     pub fn positions(self, args: Args<'_>) -> KeyPositions {

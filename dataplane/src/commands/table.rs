@@ -7,11 +7,19 @@ use crate::protocol::Args;
 
 /// Every family's commands.
 const FAMILIES: &[&[Command]] = &[
+    super::config::COMMANDS,
     super::connection::COMMANDS,
+    super::databases::COMMANDS,
+    super::expiry::COMMANDS,
+    super::info::COMMANDS,
+    super::keys::COMMANDS,
     super::hot::COMMANDS,
     super::lease::COMMANDS,
     super::pubsub::COMMANDS,
+    super::server::COMMANDS,
     super::strings::COMMANDS,
+    super::strings::counters::COMMANDS,
+    super::strings::set::COMMANDS,
     super::transaction::COMMANDS,
 ];
 

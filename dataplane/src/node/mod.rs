@@ -6,6 +6,7 @@ mod clock;
 mod doorbell;
 mod sync;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -114,6 +115,8 @@ pub struct Node {
     pub congested: AtomicUsize,
     /// Cores that may still have connections. Once there are none after a stop, all can leave.
     pub serving: AtomicUsize,
+    /// What each of INFO's counters read at the last `CONFIG RESETSTAT`.
+    stats_baseline: Mutex<HashMap<&'static str, u64>>,
     stopping: AtomicBool,
     failure: OnceLock<String>,
 }
@@ -131,10 +134,15 @@ impl Node {
             used_memory: CachePadded::default(),
             congested: AtomicUsize::new(0),
             serving: AtomicUsize::new(values.cores),
+            stats_baseline: Mutex::default(),
             stopping: AtomicBool::new(false),
             failure: OnceLock::new(),
             settings: Settings::new(values),
         })
+    }
+
+    pub fn stats_baseline(&self) -> MutexGuard<'_, HashMap<&'static str, u64>> {
+        lock(&self.stats_baseline)
     }
 
     /// Closes a connection, whatever it has yet to receive.

@@ -16,6 +16,13 @@ pub enum Protocol {
     Native,
 }
 
+impl Protocol {
+    /// The version of RESP whose shapes its replies have.
+    pub fn version(self) -> i64 {
+        if self == Self::Resp2 { 2 } else { 3 }
+    }
+}
+
 /// A place in a [`Reply`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
@@ -191,6 +198,17 @@ impl Reply {
         match value {
             Some(value) => self.value(value),
             None => self.nil(),
+        }
+    }
+
+    /// A number with a fraction, already in the spelling that Redis gives it.
+    pub fn double(&mut self, text: &str) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.text_line(b',', text.as_bytes()),
+            Protocol::Native => {
+                self.items.push(Item::Double(text.parse().expect("the text is a number")));
+            }
         }
     }
 

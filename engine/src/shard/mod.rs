@@ -153,6 +153,23 @@ impl Shard {
         }
     }
 
+    /// Gives a key the value that `next` makes of its row, with one lookup. The deadline stays,
+    /// and on an error so does everything.
+    #[inline]
+    pub fn rewrite<'v, E>(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+        next: impl FnOnce(Option<&Row>) -> Result<Value<'v>, E>,
+    ) -> Result<(), E> {
+        let slot = self.find(db, key);
+        let table = &mut self.tables[usize::from(db)];
+        let value = next(slot.map(|slot| table.row(slot)))?;
+        let slot = slot.unwrap_or_else(|| table.insert(key, value, None));
+        self.change(db, key, slot, |row| row.set_value(value));
+        Ok(())
+    }
+
     /// Writes `bytes` at `offset` of a key's value, making the key and padding the value with
     /// zeros as needed.
     pub fn splice(&mut self, db: Db, key: Key<'_>, offset: usize, bytes: &[u8]) {

@@ -1,0 +1,79 @@
+//! CONFIG.
+
+use heatsink_engine::DATABASES;
+
+use super::Arity::{AtLeast, Exactly};
+use super::error::excerpt;
+use super::{Call, Command, CommandError, Context, Effect, Keys, Outcome, Run, info, parse};
+use crate::glob;
+use crate::protocol::{MAX_VALUE_BYTES, Reply};
+use crate::settings::{Engine, SettingError, Settings};
+
+pub const COMMANDS: &[Command] = &[Command::parent("config", CONFIG)];
+
+const CONFIG: &[Command] = &[
+    Command::keyless("config|get", AtLeast(3), get),
+    Command::keyless("config|set", AtLeast(4), set),
+    Command::new(
+        "config|resetstat",
+        Exactly(2),
+        Keys::AllShards,
+        Effect::None,
+        Run::Data(info::reset_counters),
+    ),
+];
+
+/// Redis's settings that tools ask about, with the values that describe this server.
+fn facts(settings: &Settings) -> [(&'static str, String); 9] {
+    let durable = settings.current().engine == Engine::Durable;
+    [
+        ("appendonly", if durable { "yes" } else { "no" }.into()),
+        ("appendfsync", if durable { "always" } else { "no" }.into()),
+        ("cluster-enabled", "no".into()),
+        ("databases", DATABASES.to_string()),
+        ("maxmemory-policy", "noeviction".into()),
+        ("notify-keyspace-events", String::new()),
+        ("proto-max-bulk-len", MAX_VALUE_BYTES.to_string()),
+        ("save", String::new()),
+        ("timeout", "0".into()),
+    ]
+}
+
+fn get(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let settings = &cx.view.node.settings;
+    let (mut rest, mut found) = (settings.list(), Vec::new());
+    rest.extend(facts(settings));
+    for typed in call.args.from(2) {
+        let pattern = parse::pattern(typed)?.to_ascii_lowercase();
+        for (name, value) in rest.extract_if(.., |it| glob::matches(&pattern, it.0.as_bytes())) {
+            // A name that was given in full comes back as it was typed.
+            found.push((if pattern == name.as_bytes() { typed } else { name.as_bytes() }, value));
+        }
+    }
+    reply.map(found.len());
+    for (name, value) in found {
+        reply.bulk(name);
+        reply.bulk(value);
+    }
+    Ok(())
+}
+
+fn set(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    if !call.args.len().is_multiple_of(2) {
+        return Err(CommandError::Syntax);
+    }
+    let refusal = |error: SettingError| CommandError::other(error.to_string());
+    let settings = &cx.view.node.settings;
+    let (facts, mut changes) = (facts(settings), Vec::new());
+    for (name, value) in call.args.from(2).zip(call.args.from(3)).step_by(2) {
+        match facts.iter().find(|fact| name.eq_ignore_ascii_case(fact.0.as_bytes())) {
+            // Scripts often set what is so already, such as `save ""`.
+            Some((_, fact)) if value.eq_ignore_ascii_case(fact.as_bytes()) => {}
+            Some(_) => return Err(refusal(SettingError::Immutable(excerpt(name).into()))),
+            None => changes.push((name, value)),
+        }
+    }
+    settings.set(&changes).map_err(refusal)?;
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! INFO.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use heatsink_engine::DATABASES;
+
+use super::Arity::AtLeast;
+use super::parse::Keyword;
+use super::{Call, Command, Effect, Keys, Outcome, Run, View};
+use crate::node::{CoreStats, latency_histogram};
+use crate::partition::Partition;
+use crate::protocol::Reply;
+use crate::pubsub::Kind;
+use crate::settings::Engine;
+
+/// The Redis whose behaviour is matched. Clients decide by it which commands to use.
+pub const REDIS_VERSION: &str = "7.4.0";
+
+pub const COMMANDS: &[Command] =
+    &[Command::new("info", AtLeast(1), Keys::AllShards, Effect::None, Run::Data(info))];
+
+type Section = fn(&mut View<'_>, &mut Report);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", persistence),
+    ("Stats", stats),
+    ("Replication", replication),
+    ("CPU", cpu),
+    ("Modules", |_, _| {}),
+    ("Cluster", |_, out| out.field("cluster_enabled", 0)),
+    ("Heatsink", heatsink),
+    ("Keyspace", keyspace),
+];
+
+/// A number that only grows, and that `CONFIG RESETSTAT` makes count from zero again.
+type Counter = (&'static str, fn(&View<'_>) -> u64);
+
+const STATS_COUNTERS: &[Counter] = &[
+    ("total_connections_received", |view| view.node.clients.accepted()),
+    ("total_commands_processed", |view| over_cores(view, |it| &it.requests)),
+    ("total_net_input_bytes", |view| over_cores(view, |it| &it.received_bytes)),
+    ("total_net_output_bytes", |view| over_cores(view, |it| &it.sent_bytes)),
+    ("rejected_connections", |view| view.node.clients.rejected.load(Relaxed)),
+    ("expired_keys", |view| over_shards(view, |it| it.data.expired())),
+];
+
+const HEATSINK_COUNTERS: &[Counter] = &[
+    ("merge_writes_in", |view| over_shards(view, |it| it.data.merge_stats().writes_in)),
+    ("merge_rows_out", |view| over_shards(view, |it| it.data.merge_stats().rows_out)),
+    ("merge_flushes", |view| over_shards(view, |it| it.data.merge_stats().flushes)),
+    ("hot_copy_hits", |view| over_cores(view, |it| &it.hot_copy_hits)),
+    ("cross_core_requests", |view| over_cores(view, |it| &it.cross_core_requests)),
+    ("lease_grants", |view| over_shards(view, |it| it.leases.grants)),
+    ("lease_waits", |view| over_shards(view, |it| it.leases.waits)),
+];
+
+fn over_cores(view: &View<'_>, stat: fn(&CoreStats) -> &AtomicU64) -> u64 {
+    view.node.cores.iter().map(|core| stat(&core.stats).load(Relaxed)).sum()
+}
+
+fn over_shards(view: &View<'_>, stat: fn(&Partition) -> u64) -> u64 {
+    view.partitions.iter().flatten().map(|partition| stat(partition)).sum()
+}
+
+pub fn reset_counters(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let counters = STATS_COUNTERS.iter().chain(HEATSINK_COUNTERS);
+    *view.node.stats_baseline() = counters.map(|(name, read)| (*name, read(view))).collect();
+    reply.ok();
+    Ok(())
+}
+
+struct Report(String);
+
+impl Report {
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        _ = write!(self.0, "{name}:{value}\r\n");
+    }
+
+    fn counters(&mut self, view: &View<'_>, counters: &[Counter]) {
+        let baseline = view.node.stats_baseline();
+        for (name, read) in counters {
+            self.field(name, read(view).saturating_sub(*baseline.get(name).unwrap_or(&0)));
+        }
+    }
+
+    /// A size, once in bytes and once for people.
+    fn size(&mut self, name: &str, bytes: u64) {
+        self.field(name, bytes);
+        let power = bytes.max(1).ilog(1024).min(5);
+        let scaled = bytes as f64 / 1024f64.powi(power as i32);
+        let (unit, decimals) = (b"BKMGTP"[power as usize] as char, if power == 0 { 0 } else { 2 });
+        self.field(format_args!("{name}_human"), format_args!("{scaled:.decimals$}{unit}"));
+    }
+}
+
+fn info(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let mut out = Report(String::new());
+    for (title, section) in SECTIONS {
+        let names_it = |word: &[u8]| {
+            word.eq_ignore_ascii_case(title.as_bytes())
+                || matches!(Keyword::new(word).as_str(), "default" | "all" | "everything")
+        };
+        if call.args.len() == 1 || call.args.from(1).any(names_it) {
+            let gap = if out.0.is_empty() { "" } else { "\r\n" };
+            _ = write!(out.0, "{gap}# {title}\r\n");
+            section(view, &mut out);
+        }
+    }
+    reply.verbatim(&out.0);
+    Ok(())
+}
+
+fn server(view: &mut View<'_>, out: &mut Report) {
+    let uptime = view.node.clock.uptime().as_secs();
+    out.field("redis_version", REDIS_VERSION);
+    out.field("server_name", "redis");
+    out.field("redis_mode", "standalone");
+    out.field("os", format_args!("Linux {}", std::env::consts::ARCH));
+    out.field("arch_bits", usize::BITS);
+    out.field("multiplexing_api", "io_uring");
+    out.field("process_id", std::process::id());
+    out.field("run_id", &view.node.run_id);
+    out.field("tcp_port", view.node.address.port());
+    out.field("server_time_usec", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
+    out.field("uptime_in_seconds", uptime);
+    out.field("uptime_in_days", uptime / 86_400);
+}
+
+fn clients(view: &mut View<'_>, out: &mut Report) {
+    let cards = view.node.clients.list();
+    let (mut blocked, mut subscribed, mut watching) = (0, 0, 0);
+    for details in cards.iter().map(|card| card.details()) {
+        blocked += u64::from(details.parked);
+        subscribed += u64::from(details.subscriptions != [0; 3]);
+        watching += u64::from(details.watched > 0);
+    }
+    out.field("connected_clients", cards.len());
+    out.field("maxclients", view.node.settings.current().maxclients);
+    out.field("blocked_clients", blocked);
+    out.field("pubsub_clients", subscribed);
+    out.field("watching_clients", watching);
+}
+
+/// A file of the kernel's about this process. Without `/proc`, its fields are left out.
+fn about_process(file: &str) -> String {
+    std::fs::read_to_string(format!("/proc/self/{file}")).unwrap_or_default()
+}
+
+fn memory(view: &mut View<'_>, out: &mut Report) {
+    out.size("used_memory", over_shards(view, |it| it.data.usage().bytes as u64));
+    let status = about_process("status");
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    if let Some(Ok(kilobytes)) = resident.map(|text| text.trim().parse::<u64>()) {
+        out.size("used_memory_rss", kilobytes * 1024);
+    }
+    out.size("maxmemory", view.node.settings.current().maxmemory);
+    out.field("maxmemory_policy", "noeviction");
+}
+
+fn persistence(view: &mut View<'_>, out: &mut Report) {
+    // The server takes no request until it has loaded, and never forks to save.
+    out.field("loading", 0);
+    out.field("rdb_bgsave_in_progress", 0);
+    out.field("aof_enabled", u8::from(view.node.settings.current().engine == Engine::Durable));
+    out.field("aof_rewrite_in_progress", 0);
+}
+
+fn stats(view: &mut View<'_>, out: &mut Report) {
+    out.counters(view, STATS_COUNTERS);
+    out.field("evicted_keys", 0);
+    out.field("pubsub_channels", view.node.channels.count(Kind::Channel));
+    out.field("pubsub_patterns", view.node.channels.count(Kind::Pattern));
+    out.field("pubsubshard_channels", view.node.channels.count(Kind::ShardChannel));
+}
+
+fn replication(_: &mut View<'_>, out: &mut Report) {
+    out.field("role", "master");
+    out.field("connected_slaves", 0);
+}
+
+fn cpu(_: &mut View<'_>, out: &mut Report) {
+    // Linux counts in hundredths of a second, in the 12th and 13th field after the program's name.
+    let stat = about_process("stat");
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11);
+    for (name, ticks) in ["used_cpu_user", "used_cpu_sys"].into_iter().zip(fields) {
+        if let Ok(ticks) = ticks.parse::<f64>() {
+            out.field(name, format_args!("{:.6}", ticks / 100.0));
+        }
+    }
+}
+
+fn heatsink(view: &mut View<'_>, out: &mut Report) {
+    let cores = &view.node.cores;
+    out.field("heatsink_version", env!("CARGO_PKG_VERSION"));
+    out.field("engine", view.node.settings.current().engine);
+    out.field("cores", cores.len());
+    out.counters(view, HEATSINK_COUNTERS);
+    // Only a cluster has other nodes to spread hot reads over.
+    out.field("hotzone_hits", 0);
+    out.field("leases", over_shards(view, |it| it.leases.census().0 as u64));
+    out.field("lease_waiters", over_shards(view, |it| it.leases.census().1 as u64));
+
+    let mut latency = latency_histogram();
+    cores.iter().for_each(|core| latency += &*core.latency());
+    let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|rank| latency.value_at_quantile(rank));
+    let max = latency.max();
+    out.field("latency_usec", format_args!("p50={p50},p99={p99},p999={p999},max={max}"));
+
+    for (number, (core, shard)) in cores.iter().zip(view.shards()).enumerate() {
+        let (requests, busy) =
+            (core.stats.requests.load(Relaxed), core.stats.busy_micros.load(Relaxed));
+        let (connections, keys) = (core.connections.load(Relaxed), shard.usage().keys);
+        out.field(
+            format_args!("core{number}"),
+            format_args!(
+                "requests={requests},connections={connections},keys={keys},busy_usec={busy}"
+            ),
+        );
+    }
+}
+
+fn keyspace(view: &mut View<'_>, out: &mut Report) {
+    for db in 0..DATABASES {
+        let totals = view.shards().map(|shard| shard.totals(db));
+        let (keys, expiring) =
+            totals.fold((0, 0), |sum, it| (sum.0 + it.keys, sum.1 + it.expiring));
+        if keys > 0 {
+            // Parsers expect `avg_ttl`. In Redis too, 0 means that there is no estimate.
+            let line = format_args!("keys={keys},expires={expiring},avg_ttl=0");
+            out.field(format_args!("db{db}"), line);
+        }
+    }
+}

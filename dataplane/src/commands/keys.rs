@@ -1,0 +1,144 @@
+//! Commands on keys by name, whatever they hold.
+
+use heatsink_engine::{Db, Key, Row};
+
+use super::Arity::{AtLeast, Exactly};
+use super::parse::{self, Options};
+use super::{Call, Command, CommandError, Effect, Gather, Keys, Outcome, Piece, Run, View};
+use crate::protocol::{Args, Reply};
+
+const fn counting(name: &'static str, effect: Effect, piece: Piece) -> Command {
+    Command::new(name, AtLeast(2), Keys::ALL, effect, Run::EachKey(piece, Gather::Sum))
+}
+
+pub const COMMANDS: &[Command] = &[
+    counting("del", Effect::Write, delete),
+    counting("unlink", Effect::Write, delete),
+    counting("exists", Effect::Read, exists),
+    counting("touch", Effect::Read, exists),
+    Command::new("type", Exactly(2), Keys::At(1), Effect::Read, Run::Data(type_of)),
+    Command::new("rename", Exactly(3), Keys::Pair(1), Effect::Write, Run::Data(rename)),
+    Command::new("renamenx", Exactly(3), Keys::Pair(1), Effect::Write, Run::Data(renamenx)),
+    Command::new("copy", AtLeast(3), Keys::Pair(1), Effect::Grow, Run::Data(copy)),
+    Command::new("move", Exactly(3), Keys::At(1), Effect::Write, Run::Data(move_key)),
+    Command::parent("object", OBJECT),
+];
+
+const OBJECT: &[Command] = &[
+    Command::new("object|encoding", Exactly(3), Keys::At(2), Effect::Read, Run::Data(encoding)),
+    Command::new("object|refcount", Exactly(3), Keys::At(2), Effect::Read, Run::Data(refcount)),
+    Command::new("object|idletime", Exactly(3), Keys::At(2), Effect::Read, Run::Data(untracked)),
+    Command::new("object|freq", Exactly(3), Keys::At(2), Effect::Read, Run::Data(untracked)),
+];
+
+/// Redis calls a string up to this length embedded.
+const EMBEDDED_BYTES: usize = 44;
+
+/// What TYPE calls a row.
+pub fn type_name(_: &Row) -> &'static str {
+    "string"
+}
+
+fn delete(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 {
+    view.remove(key).is_some().into()
+}
+
+fn exists(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 {
+    view.get(key).is_some().into()
+}
+
+fn type_of(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.status(view.get(call.key()).map_or("none", type_name));
+    Ok(())
+}
+
+/// Gives `key` in `db` all that `row` holds. A large value is shared, not copied.
+fn place(view: &mut View<'_>, db: Db, key: Key<'_>, row: &Row) {
+    view.shard(key).put(db, key, row.value(), row.deadline().into());
+}
+
+/// Whether `from` is in the selected database and may go to `to` in `db`.
+fn can_go(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool) -> bool {
+    view.get(from).is_some() && (replace || view.shard(to).get(db, to).is_none())
+}
+
+/// Moves a key of the selected database, and returns whether it could.
+fn transfer(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool) -> bool {
+    let row = can_go(view, from, db, to, replace).then(|| view.remove(from)).flatten();
+    row.map(|row| place(view, db, to, &row)).is_some()
+}
+
+fn try_rename(view: &mut View<'_>, call: &Call<'_>, replace: bool) -> Outcome<bool> {
+    let (from, to) = (call.key(), call.key_at(2));
+    view.get(from).ok_or(CommandError::other("no such key"))?;
+    Ok(from.bytes != to.bytes && transfer(view, from, view.db, to, replace))
+}
+
+fn rename(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    try_rename(view, call, true)?;
+    reply.ok();
+    Ok(())
+}
+
+fn renamenx(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    reply.int(try_rename(view, call, false)?.into());
+    Ok(())
+}
+
+fn same_object() -> CommandError {
+    CommandError::other("source and destination objects are the same")
+}
+
+fn copy(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let (mut options, mut db, mut replace) = (Options::new(call.args, 3), view.db, false);
+    while let Some(keyword) = options.keyword() {
+        match keyword.as_str() {
+            "replace" => replace = true,
+            "db" => db = parse::db(parse::int32(options.value()?)?)?,
+            _ => return Err(CommandError::Syntax),
+        }
+    }
+    let (from, to) = (call.key(), call.key_at(2));
+    if db == view.db && from.bytes == to.bytes {
+        return Err(same_object());
+    }
+    let row = can_go(view, from, db, to, replace).then(|| view.get(from).cloned()).flatten();
+    reply.int(row.map(|row| place(view, db, to, &row)).is_some().into());
+    Ok(())
+}
+
+fn move_key(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let db = parse::db(parse::int32(&call.args[2])?)?;
+    if db == view.db {
+        return Err(same_object());
+    }
+    reply.int(transfer(view, call.key(), db, call.key(), false).into());
+    Ok(())
+}
+
+/// The encoding that Redis would give the value if it were set anew.
+fn encoding(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    match view.get(call.key()).map(Row::value) {
+        None => reply.nil(),
+        Some(value) if parse::int(&value).is_ok() => reply.bulk("int"),
+        Some(value) => reply.bulk(if value.len() <= EMBEDDED_BYTES { "embstr" } else { "raw" }),
+    }
+    Ok(())
+}
+
+fn refcount(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    match view.get(call.key()) {
+        Some(_) => reply.int(1),
+        None => reply.nil(),
+    }
+    Ok(())
+}
+
+fn untracked(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    if view.get(call.key()).is_some() {
+        let message = "access time and frequency are not tracked for each key; try HOT.LIST";
+        return Err(CommandError::other(message));
+    }
+    reply.nil();
+    Ok(())
+}
