@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use core_affinity::CoreId;
 use heatsink_engine::storage::{Log, Options, Records, ShardStore, StorageError, Store};
-use heatsink_engine::{Key, SYSTEM_DB, Shard};
+use heatsink_engine::{SYSTEM_DB, Shard};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::background::Background;
@@ -227,12 +227,8 @@ fn load(
     cpu: Option<CoreId>,
 ) -> Result<(Shard, Log), StorageError> {
     let mut shard = Shard::durable(Records::new(heatsink_wire::bucket));
-    store.load(|db, key, deadline, value| {
-        if db == SYSTEM_DB {
-            node.hot.restore_mark(key, deadline);
-        }
-        shard.restore(db, Key::new(key), value.into(), deadline);
-    })?;
+    shard.load(&store)?;
+    shard.rows(SYSTEM_DB).for_each(|mark| node.hot.restore_mark(mark.key(), mark.deadline()));
     let node = node.clone();
     let log = store.start(cpu.map(|cpu| cpu.id), Box::new(move || node.cores[core].wake()))?;
     Ok((shard, log))

@@ -87,7 +87,10 @@ fn main() -> Result<()> {
     let (recovering, mut rows) = (Instant::now(), 0);
     let shard = open(dir.clone())?;
     let recovered = recovering.elapsed();
-    shard.load(|_, _, _, _| rows += 1)?;
+    shard.load(|_| {
+        rows += 1;
+        Ok(())
+    })?;
     println!(
         "recovery: {recovered:.1?}, then {rows} rows in {:.1?}",
         recovering.elapsed() - recovered

@@ -1,11 +1,17 @@
 //! A durable shard's writes on their way to the log, and what a reply has to wait for.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use crate::key::{Db, Key};
-use crate::merge::MergeQueue;
+use crate::merge::{DirtyElements, MergeQueue};
+use crate::row::{Millis, Parts, Row};
 use crate::storage::{Records, Seq, Transaction};
 use crate::table::Table;
+
+/// Set in the stored kind of a collection whose elements are rows of their own. Its value is then
+/// their id, followed by the header.
+pub(crate) const HAS_ELEMENTS: u8 = 0x80;
 
 pub(crate) struct Journal {
     pub queue: MergeQueue,
@@ -18,12 +24,18 @@ pub(crate) struct Journal {
     latest_removal: Seq,
     /// The last record whose effects were seen since `take_gate`.
     gate: Seq,
+    /// The id last given to a collection's elements. It starts at random, so that ids differ
+    /// between shards and starts.
+    last_id: u64,
+    scratch: Vec<u8>,
 }
 
 impl Journal {
     pub fn new(records: Records) -> Self {
         let open = records.open_seq();
-        Self { queue: MergeQueue::default(), records, open, latest: 0, latest_removal: 0, gate: 0 }
+        let last_id = std::hash::RandomState::new().hash_one(open) >> 1;
+        let (queue, scratch) = (MergeQueue::default(), Vec::new());
+        Self { queue, records, open, latest: 0, latest_removal: 0, gate: 0, last_id, scratch }
     }
 
     /// The stamp for a row that is written now.
@@ -65,13 +77,17 @@ impl Journal {
         self.touch();
     }
 
-    pub fn removed(&mut self, db: Db, key: Key<'_>) {
+    /// Notes that `row` has left the shard. Its elements go at once, in one effect.
+    pub fn removed(&mut self, db: Db, key: Key<'_>, row: &Row) {
+        if let Some(&Parts { id: id @ 1.., .. }) = row.parts() {
+            self.records.elements(db, key.bytes, id).drop_all();
+        }
         self.wrote(db, key, key.bytes.len());
         self.latest_removal = self.open;
     }
 
     /// Logs a change to whole databases, after the writes that came before it.
-    pub fn reshape(&mut self, tables: &[Table], effect: impl FnOnce(&mut Records)) {
+    pub fn reshape(&mut self, tables: &mut [Table], effect: impl FnOnce(&mut Records)) {
         self.encode(tables);
         effect(&mut self.records);
         self.touch();
@@ -85,7 +101,7 @@ impl Journal {
     }
 
     /// Ends the open record, with each dirty row in its latest state.
-    pub fn seal(&mut self, tables: &[Table], transaction: Option<Arc<Transaction>>) {
+    pub fn seal(&mut self, tables: &mut [Table], transaction: Option<Arc<Transaction>>) {
         if transaction.is_some() {
             self.touch();
         }
@@ -96,10 +112,68 @@ impl Journal {
         }
     }
 
-    fn encode(&mut self, tables: &[Table]) {
-        self.queue.drain(|db, key| match tables[usize::from(db)].find(key) {
-            Some((_, row)) => self.records.put(db, key.bytes, row.deadline(), &row.value()),
-            None => self.records.delete(db, key.bytes),
+    fn encode(&mut self, tables: &mut [Table]) {
+        let Self { queue, records, last_id, scratch, .. } = self;
+        queue.drain(|db, key, dirty| {
+            let table = &mut tables[usize::from(db)];
+            match table.find(key).map(|(slot, row)| (slot, row.deadline(), row.string())) {
+                None => records.delete(db, key.bytes),
+                Some((_, deadline, Ok(value))) => records.put(db, key.bytes, deadline, &value),
+                Some((slot, deadline, Err(_))) => {
+                    let writer =
+                        CollectionWriter { records, scratch, db, key: key.bytes, deadline };
+                    table.update(slot, |row| {
+                        writer.write(row.parts_mut().expect("it is no string"), dirty, last_id);
+                    });
+                }
+            }
         });
+        scratch.clear();
+        scratch.shrink_to(1 << 20);
+    }
+}
+
+struct CollectionWriter<'a> {
+    records: &'a mut Records,
+    scratch: &'a mut Vec<u8>,
+    db: Db,
+    key: &'a [u8],
+    deadline: Option<Millis>,
+}
+
+impl CollectionWriter<'_> {
+    fn write(
+        self,
+        Parts { collection, id }: &mut Parts,
+        dirty: DirtyElements<'_>,
+        last_id: &mut u64,
+    ) {
+        let Self { records, scratch, db, key, deadline } = self;
+        match (collection.is_compact(), *id) {
+            (true, 0) => {}
+            (true, _) => records.elements(db, key, std::mem::take(id)).drop_all(),
+            (false, 0) => {
+                *last_id += 1;
+                *id = *last_id;
+                let mut elements = records.elements(db, key, *id);
+                collection.each_element(&mut |name, value| elements.set(name, Some(value)));
+            }
+            (false, _) => {
+                let mut elements = records.elements(db, key, *id);
+                for name in dirty {
+                    scratch.clear();
+                    let exists = collection.element(name, scratch);
+                    elements.set(name, exists.then_some(scratch));
+                }
+            }
+        }
+        let mut kind = collection.kind() as u8;
+        scratch.clear();
+        if *id != 0 {
+            kind |= HAS_ELEMENTS;
+            scratch.extend_from_slice(&id.to_be_bytes());
+        }
+        collection.header(scratch);
+        records.put_kind(db, key, kind, deadline, scratch);
     }
 }

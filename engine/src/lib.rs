@@ -3,6 +3,7 @@
 //! A [`Shard`] runs every operation at once against memory. A durable one also queues the rows
 //! it changed, and [`storage`] takes them to disk. Nothing here knows a socket or a protocol.
 
+pub mod collection;
 mod hook;
 mod journal;
 mod key;

@@ -3,11 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
+use std::any::Any;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::slice;
 
 use bytes::{Bytes, BytesMut};
+
+use crate::collection::{Collection, Kind, WrongType};
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -53,7 +56,7 @@ impl<'a> From<&'a [u8]> for Value<'a> {
     }
 }
 
-/// Followed by the key and the value, or by a [`Wide`] when `key_len` is [`WIDE`].
+/// Followed by the key and the value, or, when `key_len` is [`WIDE`], by a [`Wide`] and the key.
 #[repr(C)]
 struct Header {
     deadline: Millis,
@@ -63,8 +66,19 @@ struct Header {
 }
 
 struct Wide {
-    key: Box<[u8]>,
-    value: Bytes,
+    key_len: usize,
+    body: Body,
+}
+
+enum Body {
+    String(Bytes),
+    Collection(Parts),
+}
+
+pub(crate) struct Parts {
+    pub collection: Box<dyn Collection>,
+    /// What its elements are stored under, or 0 while none are stored.
+    pub id: u64,
 }
 
 const _: () = assert!(size_of::<Header>().is_multiple_of(ALIGN) && align_of::<Wide>() <= ALIGN);
@@ -79,36 +93,79 @@ unsafe impl Sync for Row {}
 
 fn layout(payload: usize) -> Layout {
     let size = (size_of::<Header>() + payload).next_multiple_of(ALIGN);
-    Layout::from_size_align(size, ALIGN).expect("a payload is at most INLINE_BYTES")
+    Layout::from_size_align(size, ALIGN).expect("a key is far smaller than memory")
+}
+
+/// A block with its header written, and room for `payload` more bytes.
+#[inline]
+fn allocate(
+    key_len: u16,
+    value_len: u16,
+    payload: usize,
+    deadline: Option<Millis>,
+) -> NonNull<Header> {
+    let layout = layout(payload);
+    // SAFETY: the layout is never empty and is aligned for a header. A failure does not return.
+    unsafe {
+        let header = NonNull::new(alloc::alloc(layout).cast::<Header>())
+            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        header.write(Header { deadline: deadline.unwrap_or(NEVER), stamp: 0, key_len, value_len });
+        header
+    }
 }
 
 impl Row {
-    pub(crate) fn new(key: &[u8], value: Value<'_>, deadline: Option<Millis>) -> Self {
-        let inline = key.len() + value.len() <= INLINE_BYTES;
-        let (key_len, value_len, payload) = match inline {
-            true => (key.len() as u16, value.len() as u16, key.len() + value.len()),
-            false => (WIDE, 0, size_of::<Wide>()),
-        };
-        let layout = layout(payload);
-        // SAFETY: the layout is never empty, and a failed allocation does not return. The block
-        // has room and alignment for a header and `payload` bytes, all of which are written here.
+    /// A row that holds a string.
+    #[inline]
+    pub fn new(key: &[u8], value: Value<'_>, deadline: Option<Millis>) -> Self {
+        let len = key.len() + value.len();
+        if len > INLINE_BYTES {
+            let value = match value {
+                Value::Plain(bytes) => Bytes::copy_from_slice(bytes),
+                Value::Shared(bytes) => bytes.clone(),
+            };
+            return Self::wide_with(key, Body::String(value), deadline);
+        }
+        let header = allocate(key.len() as u16, value.len() as u16, len, deadline);
+        // SAFETY: the block has room for the key and the value after its header.
         unsafe {
-            let header = NonNull::new(alloc::alloc(layout).cast::<Header>())
-                .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-            let deadline = deadline.unwrap_or(NEVER);
-            header.write(Header { deadline, stamp: 0, key_len, value_len });
             let payload = header.add(1).cast::<u8>().as_ptr();
-            if inline {
-                ptr::copy_nonoverlapping(key.as_ptr(), payload, key.len());
-                ptr::copy_nonoverlapping(value.as_ptr(), payload.add(key.len()), value.len());
-            } else {
-                let value = match value {
-                    Value::Plain(bytes) => Bytes::copy_from_slice(bytes),
-                    Value::Shared(bytes) => bytes.clone(),
-                };
-                payload.cast::<Wide>().write(Wide { key: key.into(), value });
-            }
-            Self(header)
+            ptr::copy_nonoverlapping(key.as_ptr(), payload, key.len());
+            ptr::copy_nonoverlapping(value.as_ptr(), payload.add(key.len()), value.len());
+        }
+        Self(header)
+    }
+
+    /// A row that holds a collection.
+    pub fn of_collection(
+        key: &[u8],
+        collection: Box<dyn Collection>,
+        deadline: Option<Millis>,
+    ) -> Self {
+        Self::wide_with(key, Body::Collection(Parts { collection, id: 0 }), deadline)
+    }
+
+    fn wide_with(key: &[u8], body: Body, deadline: Option<Millis>) -> Self {
+        let header = allocate(WIDE, 0, size_of::<Wide>() + key.len(), deadline);
+        // SAFETY: the block has aligned room for a `Wide` and the key after its header.
+        unsafe {
+            let wide = header.add(1).cast::<Wide>();
+            wide.write(Wide { key_len: key.len(), body });
+            ptr::copy_nonoverlapping(key.as_ptr(), wide.add(1).cast().as_ptr(), key.len());
+        }
+        Self(header)
+    }
+
+    /// The same value and deadline under another key. A collection is moved, not copied.
+    pub(crate) fn renamed(mut self, key: &[u8]) -> Self {
+        let deadline = self.deadline();
+        match self
+            .wide_mut()
+            .map(|wide| std::mem::replace(&mut wide.body, Body::String(Bytes::new())))
+        {
+            Some(Body::Collection(parts)) => Self::of_collection(key, parts.collection, deadline),
+            Some(Body::String(value)) => Self::new(key, Value::Shared(&value), deadline),
+            None => Self::new(key, self.value(), deadline),
         }
     }
 
@@ -131,15 +188,15 @@ impl Row {
 
     #[inline]
     fn payload_len(&self) -> usize {
-        match self.header() {
-            Header { key_len: WIDE, .. } => size_of::<Wide>(),
-            header => usize::from(header.key_len) + usize::from(header.value_len),
+        match self.wide() {
+            Some(wide) => size_of::<Wide>() + wide.key_len,
+            None => usize::from(self.header().key_len) + usize::from(self.header().value_len),
         }
     }
 
     #[inline]
     fn wide(&self) -> Option<&Wide> {
-        // SAFETY: the marker says that `new` wrote a `Wide` there.
+        // SAFETY: the marker says that `wide_with` wrote a `Wide` there.
         (self.header().key_len == WIDE).then(|| unsafe { &*self.payload().cast() })
     }
 
@@ -151,24 +208,67 @@ impl Row {
     /// The key.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        match self.wide() {
-            Some(wide) => &wide.key,
-            // SAFETY: an inline payload starts with `key_len` initialised bytes.
-            None => unsafe { slice::from_raw_parts(self.payload(), self.header().key_len.into()) },
+        let (offset, len) = match self.wide() {
+            Some(wide) => (size_of::<Wide>(), wide.key_len),
+            None => (0, self.header().key_len.into()),
+        };
+        // SAFETY: the key's bytes were written there when the row was made.
+        unsafe { slice::from_raw_parts(self.payload().add(offset), len) }
+    }
+
+    /// The value, if it is a string.
+    #[inline]
+    pub fn string(&self) -> Result<Value<'_>, WrongType> {
+        let Header { key_len, value_len, .. } = *self.header();
+        match self.wide().map(|wide| &wide.body) {
+            Some(Body::String(value)) => Ok(Value::Shared(value)),
+            Some(Body::Collection(_)) => Err(WrongType),
+            // SAFETY: in an inline payload, `value_len` initialised bytes follow the key.
+            None => Ok(Value::Plain(unsafe {
+                slice::from_raw_parts(self.payload().add(key_len.into()), value_len.into())
+            })),
         }
     }
 
-    /// The value.
+    /// The value of a row that is known to hold a string.
     #[inline]
     pub fn value(&self) -> Value<'_> {
-        let Header { key_len, value_len, .. } = *self.header();
-        match self.wide() {
-            Some(wide) => Value::Shared(&wide.value),
-            // SAFETY: in an inline payload, `value_len` initialised bytes follow the key.
-            None => Value::Plain(unsafe {
-                slice::from_raw_parts(self.payload().add(key_len.into()), value_len.into())
-            }),
-        }
+        self.string().expect("the row holds a string")
+    }
+
+    #[inline]
+    pub(crate) fn parts(&self) -> Option<&Parts> {
+        if let Body::Collection(parts) = &self.wide()?.body { Some(parts) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn parts_mut(&mut self) -> Option<&mut Parts> {
+        if let Body::Collection(parts) = &mut self.wide_mut()?.body { Some(parts) } else { None }
+    }
+
+    /// The value, if it is a collection of any kind.
+    #[inline]
+    pub fn any_collection(&self) -> Option<&dyn Collection> {
+        self.parts().map(|parts| &*parts.collection)
+    }
+
+    /// The value, if it is a `C`.
+    #[inline]
+    pub fn collection<C: Collection>(&self) -> Result<&C, WrongType> {
+        let collection: &dyn Any = self.any_collection().ok_or(WrongType)?;
+        collection.downcast_ref().ok_or(WrongType)
+    }
+
+    /// The type of the value.
+    pub fn kind(&self) -> Kind {
+        self.any_collection().map_or(Kind::String, Collection::kind)
+    }
+
+    /// The earliest deadline of the key or of a part of its value.
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let of_parts = self.any_collection().and_then(Collection::next_deadline);
+        Some(self.header().deadline.min(of_parts.unwrap_or(NEVER))).filter(|&it| it != NEVER)
     }
 
     #[inline]
@@ -191,14 +291,14 @@ impl Row {
     /// that no reply shares is changed in place, so that appending stays linear.
     pub(crate) fn splice(&mut self, offset: usize, bytes: &[u8]) {
         let mut value = match self.wide_mut() {
-            Some(wide) => BytesMut::from(std::mem::take(&mut wide.value)),
-            None => BytesMut::from(&*self.value()),
+            Some(Wide { body: Body::String(value), .. }) => BytesMut::from(std::mem::take(value)),
+            _ => BytesMut::from(&*self.value()),
         };
         let end = offset + bytes.len();
         value.resize(value.len().max(end), 0);
         value[offset..end].copy_from_slice(bytes);
         match self.wide_mut() {
-            Some(wide) => wide.value = value.freeze(),
+            Some(wide) => wide.body = Body::String(value.freeze()),
             None => self.set_value(Value::Shared(&value.freeze())),
         }
     }
@@ -233,7 +333,10 @@ impl Row {
     /// The bytes of memory that the row takes.
     #[inline]
     pub fn footprint(&self) -> usize {
-        let outside = self.wide().map_or(0, |wide| wide.key.len() + wide.value.len());
+        let outside = self.wide().map_or(0, |wide| match &wide.body {
+            Body::String(value) => value.len(),
+            Body::Collection(parts) => parts.collection.footprint(),
+        });
         layout(self.payload_len()).size() + outside
     }
 
@@ -248,7 +351,12 @@ impl Row {
 
 impl Clone for Row {
     fn clone(&self) -> Self {
-        Self::new(self.key(), self.value(), self.deadline())
+        match self.any_collection() {
+            Some(collection) => {
+                Self::of_collection(self.key(), collection.duplicate(), self.deadline())
+            }
+            None => Self::new(self.key(), self.value(), self.deadline()),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The rows of one database: a directory of small hash tables (extendible hashing).
+//! The rows of one database, or of one large collection: a directory of small hash tables (extendible hashing).
 //!
 //! A full segment splits in two, so growth never rehashes more than a few hundred rows at once.
 //! Segments cover contiguous ranges of a row's *position*, 32 bits of its hash, which gives a
@@ -27,6 +27,7 @@ fn rehash(row: &Row) -> u64 {
     Key::new(row.key()).hash
 }
 
+#[derive(Clone)]
 struct Segment {
     rows: HashTable<Row>,
     /// How many leading bits of their position all its rows share.
@@ -69,12 +70,15 @@ pub(crate) struct Slot {
     index: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Table {
     /// The segment for each value of a position's first `depth` bits.
     directory: Vec<u32>,
     depth: u32,
     segments: Vec<Segment>,
     totals: Totals,
+    /// No segment's `soonest` is earlier.
+    soonest: Millis,
     /// The segment that `next_due` looks at first.
     sweep: usize,
 }
@@ -83,7 +87,14 @@ impl Default for Table {
     fn default() -> Self {
         let segment = Segment { rows: HashTable::new(), depth: 0, soonest: Millis::MAX };
         let totals = Totals::default();
-        Self { directory: vec![0], depth: 0, segments: vec![segment], totals, sweep: 0 }
+        Self {
+            directory: vec![0],
+            depth: 0,
+            segments: vec![segment],
+            totals,
+            soonest: Millis::MAX,
+            sweep: 0,
+        }
     }
 }
 
@@ -123,30 +134,36 @@ impl Table {
         self.segments[slot.segment].rows.get_bucket(slot.index).expect("the slot was just found")
     }
 
-    /// Changes a row's value or deadline, and returns its new footprint.
+    /// Changes a row's value or deadline. Also returns its new footprint.
     #[inline]
-    pub fn update(&mut self, slot: Slot, change: impl FnOnce(&mut Row)) -> usize {
+    pub fn update<T>(&mut self, slot: Slot, change: impl FnOnce(&mut Row) -> T) -> (T, usize) {
         let segment = &mut self.segments[slot.segment];
         let row = segment.rows.get_bucket_mut(slot.index).expect("the slot was just found");
         self.totals.subtract(row);
-        change(row);
+        let (before, result) = (self.totals.bytes, change(row));
         self.totals.add(row);
-        if let Some(deadline) = row.deadline() {
+        if let Some(deadline) = row.next_deadline() {
             segment.soonest = segment.soonest.min(deadline);
+            self.soonest = self.soonest.min(deadline);
         }
-        row.footprint()
+        (result, self.totals.bytes - before)
     }
 
     /// Adds a row for `key`, which must be absent.
     pub fn insert(&mut self, key: Key<'_>, value: Value<'_>, deadline: Option<Millis>) -> Slot {
-        let position = position(key.hash);
+        self.insert_row(key.hash, Row::new(key.bytes, value, deadline))
+    }
+
+    /// Adds a row whose key has this hash, and is absent.
+    pub fn insert_row(&mut self, hash: u64, row: Row) -> Slot {
+        let position = position(hash);
         if self.must_split(self.segment_of(position)) {
             self.split(position);
         }
-        let row = Row::new(key.bytes, value, deadline);
         self.totals.add(&row);
+        self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
         let segment = self.segment_of(position);
-        let index = self.segments[segment].insert(key.hash, row);
+        let index = self.segments[segment].insert(hash, row);
         Slot { segment, index }
     }
 
@@ -235,18 +252,27 @@ impl Table {
 
     /// The next segment, in rotation, that may hold a row expired at `now`.
     pub fn next_due(&mut self, now: Millis) -> Option<usize> {
-        if self.totals.expiring == 0 {
+        if self.soonest >= now {
             return None;
         }
-        let due = (self.sweep..self.segments.len())
-            .chain(0..self.sweep)
-            .find(|&segment| self.segments[segment].soonest < now)?;
+        let mut in_rotation = (self.sweep..self.segments.len()).chain(0..self.sweep);
+        let Some(due) = in_rotation.find(|&segment| self.segments[segment].soonest < now) else {
+            self.soonest = self.segments.iter().fold(Millis::MAX, |min, it| min.min(it.soonest));
+            return None;
+        };
         self.sweep = due + 1;
         Some(due)
     }
 
-    /// Removes a segment's expired rows, and returns how many rows it looked at.
-    pub fn expire(&mut self, segment: usize, now: Millis, mut removed: impl FnMut(Row)) -> usize {
+    /// Removes a segment's expired rows, and returns how many rows it looked at. The caller must
+    /// [`update`](Self::update) each row in `overdue`, of which only some parts have expired.
+    pub fn expire(
+        &mut self,
+        segment: usize,
+        now: Millis,
+        overdue: &mut Vec<Box<[u8]>>,
+        mut removed: impl FnMut(Row),
+    ) -> usize {
         let segment = &mut self.segments[segment];
         let looked_at = segment.rows.len();
         segment.rows.iter().for_each(Row::prefetch);
@@ -254,21 +280,27 @@ impl Table {
             self.totals.subtract(&row);
             removed(row);
         }
-        segment.soonest =
-            segment.rows.iter().filter_map(Row::deadline).min().unwrap_or(Millis::MAX);
+        segment.soonest = Millis::MAX;
+        for row in &segment.rows {
+            match row.next_deadline() {
+                Some(deadline) if deadline < now => overdue.push(row.key().into()),
+                Some(deadline) => segment.soonest = segment.soonest.min(deadline),
+                None => {}
+            }
+        }
         segment.shrink_if_sparse();
         looked_at
     }
 
-    /// Gives up the rows in pieces that are each quick to free.
-    pub fn into_pieces(self) -> impl Iterator<Item = HashTable<Row>> {
-        self.segments.into_iter().map(|segment| segment.rows)
+    /// Takes a few hundred rows out of a table that is being thrown away, and has no other use.
+    pub fn shed(&mut self) -> Option<impl ExactSizeIterator<Item = Row> + use<>> {
+        self.segments.pop().map(|segment| segment.rows.into_iter())
     }
 }
 
 impl Segment {
     fn insert(&mut self, hash: u64, row: Row) -> usize {
-        self.soonest = self.soonest.min(row.deadline().unwrap_or(Millis::MAX));
+        self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
         self.rows.insert_unique(hash, row, rehash).bucket_index()
     }
 

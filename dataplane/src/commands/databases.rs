@@ -3,7 +3,6 @@
 use heatsink_engine::{DATABASES, Db, Position, Row};
 
 use super::Arity::{self, AtLeast, Exactly};
-use super::keys::type_name;
 use super::parse::{self, Keyword, Options};
 use super::{
     Call, Command, CommandError, Effect, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View,
@@ -92,7 +91,7 @@ fn scan(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     for (number, shard) in view.shards().enumerate().skip((cursor >> Position::BITS) as usize) {
         let stop = shard.scan(db, std::mem::take(&mut from), count, |row| {
             count = count.saturating_sub(1);
-            if kind.is_none_or(|kind| kind == type_name(row)) && key_matches(pattern, row) {
+            if kind.is_none_or(|kind| kind == row.kind().name()) && key_matches(pattern, row) {
                 found.push(row);
             }
         });

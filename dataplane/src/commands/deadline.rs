@@ -103,7 +103,7 @@ impl View<'_> {
     /// Sets a key, or deletes it if its deadline has come already.
     pub fn store(&mut self, key: Key<'_>, value: Value<'_>, expiry: Expiry) {
         match expiry {
-            Expiry::At(deadline) if deadline <= self.now => drop(self.remove(key)),
+            Expiry::At(deadline) if deadline <= self.now => _ = self.delete(key),
             _ => self.put(key, value, expiry),
         }
     }
@@ -112,7 +112,7 @@ impl View<'_> {
     pub fn expire(&mut self, key: Key<'_>, deadline: Millis) {
         let db = self.db;
         if deadline <= self.now {
-            self.remove(key);
+            self.delete(key);
         } else {
             self.shard(key).set_deadline(db, key, Some(deadline));
         }

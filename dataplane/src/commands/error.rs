@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use heatsink_engine::collection::WrongType;
+
 /// What a handler returns. On an error, whatever it wrote to the reply is taken back.
 pub type Outcome<T = ()> = Result<T, CommandError>;
 
@@ -16,6 +18,8 @@ pub enum CommandError {
     NotAnInteger,
     #[error("ERR wrong number of arguments for '{0}' command")]
     Arity(&'static str),
+    #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
+    WrongType,
     #[error("OOM command not allowed when used memory > 'maxmemory'.")]
     OutOfMemory,
     /// Any other message with the code `ERR`.
@@ -24,6 +28,12 @@ pub enum CommandError {
     /// A message with a code of its own.
     #[error("{0} {1}")]
     Coded(&'static str, Cow<'static, str>),
+}
+
+impl From<WrongType> for CommandError {
+    fn from(_: WrongType) -> Self {
+        Self::WrongType
+    }
 }
 
 impl CommandError {

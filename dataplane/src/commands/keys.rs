@@ -1,6 +1,6 @@
 //! Commands on keys by name, whatever they hold.
 
-use heatsink_engine::{Db, Key, Row};
+use heatsink_engine::{Db, Key};
 
 use super::Arity::{AtLeast, Exactly};
 use super::parse::{self, Options};
@@ -34,13 +34,8 @@ const OBJECT: &[Command] = &[
 /// Redis calls a string up to this length embedded.
 const EMBEDDED_BYTES: usize = 44;
 
-/// What TYPE calls a row.
-pub fn type_name(_: &Row) -> &'static str {
-    "string"
-}
-
 fn delete(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 {
-    view.remove(key).is_some().into()
+    view.delete(key).into()
 }
 
 fn exists(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 {
@@ -48,13 +43,8 @@ fn exists(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 
 }
 
 fn type_of(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.status(view.get(call.key()).map_or("none", type_name));
+    reply.status(view.get(call.key()).map_or("none", |row| row.kind().name()));
     Ok(())
-}
-
-/// Gives `key` in `db` all that `row` holds. A large value is shared, not copied.
-fn place(view: &mut View<'_>, db: Db, key: Key<'_>, row: &Row) {
-    view.shard(key).put(db, key, row.value(), row.deadline().into());
 }
 
 /// Whether `from` is in the selected database and may go to `to` in `db`.
@@ -65,7 +55,7 @@ fn can_go(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool
 /// Moves a key of the selected database, and returns whether it could.
 fn transfer(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool) -> bool {
     let row = can_go(view, from, db, to, replace).then(|| view.remove(from)).flatten();
-    row.map(|row| place(view, db, to, &row)).is_some()
+    row.map(|row| view.shard(to).put_row(db, to, row)).is_some()
 }
 
 fn try_rename(view: &mut View<'_>, call: &Call<'_>, replace: bool) -> Outcome<bool> {
@@ -103,7 +93,7 @@ fn copy(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         return Err(same_object());
     }
     let row = can_go(view, from, db, to, replace).then(|| view.get(from).cloned()).flatten();
-    reply.int(row.map(|row| place(view, db, to, &row)).is_some().into());
+    reply.int(row.map(|row| view.shard(to).put_row(db, to, row)).is_some().into());
     Ok(())
 }
 
@@ -118,10 +108,13 @@ fn move_key(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome 
 
 /// The encoding that Redis would give the value if it were set anew.
 fn encoding(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    match view.get(call.key()).map(Row::value) {
+    match view.get(call.key()).map(|row| row.any_collection().ok_or_else(|| row.value())) {
         None => reply.nil(),
-        Some(value) if parse::int(&value).is_ok() => reply.bulk("int"),
-        Some(value) => reply.bulk(if value.len() <= EMBEDDED_BYTES { "embstr" } else { "raw" }),
+        Some(Ok(collection)) => reply.bulk(collection.encoding()),
+        Some(Err(value)) if parse::int(&value).is_ok() => reply.bulk("int"),
+        Some(Err(value)) => {
+            reply.bulk(if value.len() <= EMBEDDED_BYTES { "embstr" } else { "raw" })
+        }
     }
     Ok(())
 }

@@ -67,7 +67,7 @@ fn get(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if let Some(row) = partition.data.get(db, key)
         && row.deadline().is_none_or(|deadline| deadline >= refresh_before)
     {
-        lease::reply_value(row.value(), reply);
+        lease::reply_value(row.string()?, reply);
         return Ok(());
     }
 
@@ -81,14 +81,17 @@ fn get(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             return Err(CommandError::Parked);
         }
         (None, false) => lease::reply_load(&leases.grant(name, caller, term, now)?, reply),
-        (Some(row), false) if let Ok(token) = leases.grant(name, caller, term, now) => {
+        (Some(row), false)
+            if row.string().is_ok()
+                && let Ok(token) = leases.grant(name, caller, term, now) =>
+        {
             reply.array(3);
             reply.bulk("refresh");
-            reply.value(row.value());
+            reply.value(row.string()?);
             reply.bulk(token);
         }
         (Some(row), _) => {
-            lease::reply_value(row.value(), reply);
+            lease::reply_value(row.string()?, reply);
             return Ok(());
         }
     }

@@ -12,6 +12,7 @@ mod hot;
 mod info;
 mod keys;
 mod lease;
+mod notify;
 mod parse;
 mod pubsub;
 mod refusals;
@@ -25,6 +26,7 @@ mod view;
 
 pub use dispatch::Admission;
 pub use error::{CommandError, Outcome};
+pub use notify::Class;
 pub use route::{Resolved, Route};
 pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run, SessionHandler};
 pub use view::{Call, Context, Ran, Tally, View};

@@ -1,5 +1,6 @@
 //! What a handler is given: its call, and the shards that hold its keys.
 
+use heatsink_engine::collection::{Changes, Collection};
 use heatsink_engine::{Db, Expiry, Key, Millis, Row, Shard, Value};
 
 use super::route::{Resolved, Route};
@@ -127,6 +128,41 @@ impl View<'_> {
     pub fn put(&mut self, key: Key<'_>, value: Value<'_>, expiry: Expiry) {
         let db = self.db;
         self.shard(key).put(db, key, value, expiry);
+    }
+
+    /// [`Shard::delete`] in the selected database.
+    pub fn delete(&mut self, key: Key<'_>) -> bool {
+        let db = self.db;
+        self.shard(key).delete(db, key)
+    }
+
+    /// [`Shard::collection`] in the selected database.
+    #[inline]
+    pub fn collection<C: Collection>(&mut self, key: Key<'_>) -> Outcome<Option<&C>> {
+        let db = self.db;
+        Ok(self.shard(key).collection(db, key)?)
+    }
+
+    /// [`Shard::edit`] in the selected database.
+    #[inline]
+    pub fn edit<C: Collection, T>(
+        &mut self,
+        key: Key<'_>,
+        edit: impl FnOnce(&mut C, &mut Changes<'_>) -> T,
+    ) -> Outcome<Option<T>> {
+        let db = self.db;
+        Ok(self.shard(key).edit(db, key, edit)?)
+    }
+
+    /// [`Shard::edit_or_create`] in the selected database.
+    #[inline]
+    pub fn edit_or_create<C: Collection + Default, T>(
+        &mut self,
+        key: Key<'_>,
+        edit: impl FnOnce(&mut C, &mut Changes<'_>) -> T,
+    ) -> Outcome<T> {
+        let db = self.db;
+        Ok(self.shard(key).edit_or_create(db, key, edit)?)
     }
 
     /// [`Shard::remove`] in the selected database.

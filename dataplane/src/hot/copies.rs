@@ -12,6 +12,8 @@ const MAX_COPIES: usize = 16_384;
 const MAX_BYTES: usize = 64 << 20;
 /// A larger row is not copied.
 const MAX_ROW_BYTES: usize = MAX_BYTES / 4;
+/// Nor is a larger collection, which the owner would have to copy part by part.
+const MAX_COLLECTION_BYTES: usize = 512 << 10;
 /// Cores read the clock at slightly different moments, so a copy ends this long before its key.
 const EXPIRY_MARGIN_MS: Millis = 2;
 /// A copy that served fewer reads than this cost more than it saved.
@@ -32,8 +34,9 @@ pub struct Fetched {
 impl Fetched {
     /// Copies a key of `shard`. The result must wait for the shard's gate.
     pub fn from(shard: &mut Shard, key: OwnedKey) -> Self {
-        let fits =
-            shard.get(key.db(), key.key()).is_none_or(|row| row.footprint() <= MAX_ROW_BYTES);
+        let fits = shard.get(key.db(), key.key()).is_none_or(|row| {
+            row.footprint() <= row.string().map_or(MAX_COLLECTION_BYTES, |_| MAX_ROW_BYTES)
+        });
         Self { copy: fits.then(|| shard.copy(key.db(), key.key())), key }
     }
 }
@@ -141,8 +144,9 @@ impl Copies {
         entry.state = match copy {
             Some((None, wire)) => State::Held { wire, until: Millis::MAX },
             Some((Some(row), wire)) if row.footprint() <= room => {
-                let until = row.deadline().unwrap_or(Millis::MAX).saturating_sub(EXPIRY_MARGIN_MS);
-                shard(&mut self.rows).restore(key.db(), key.key(), row.value(), row.deadline());
+                let until =
+                    row.next_deadline().unwrap_or(Millis::MAX).saturating_sub(EXPIRY_MARGIN_MS);
+                shard(&mut self.rows).restore(key.db(), row);
                 State::Held { wire, until }
             }
             _ => State::Resting(now + LONGEST_REST_MS),

@@ -68,7 +68,12 @@ impl Partition {
     /// otherwise one of them gets the lease.
     pub fn vacate(&mut self, key: &OwnedKey, now: Instant) {
         if let Some(row) = self.data.get(key.db(), key.key()) {
-            let answer = |caller| Answer::new(caller, |reply| reply_value(row.value(), reply));
+            let answer = |caller| {
+                Answer::new(caller, |reply| match row.string() {
+                    Ok(value) => reply_value(value, reply),
+                    Err(wrong) => reply.error(CommandError::from(wrong)),
+                })
+            };
             self.answers.extend(self.leases.end(key).into_iter().map(answer));
         } else if let Some((heir, token)) = self.leases.pass_on(key, now) {
             self.answers.push(Answer::new(heir, |reply| reply_load(&token, reply)));

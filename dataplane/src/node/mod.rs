@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use crossbeam_queue::SegQueue;
@@ -108,6 +108,8 @@ pub struct Node {
     pub cores: Box<[Core]>,
     pub clients: Clients,
     pub channels: Channels,
+    /// The classes of keyspace events that are announced.
+    pub notifications: AtomicU32,
     pub hot: Arc<Hub>,
     /// The bytes that all shards' rows take, at most a few kilobytes a core out of date.
     pub used_memory: CachePadded<AtomicUsize>,
@@ -130,6 +132,7 @@ impl Node {
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
             clients: Clients::default(),
             channels: Channels::default(),
+            notifications: AtomicU32::new(0),
             hot: Arc::new(Hub::new(values.cores)),
             used_memory: CachePadded::default(),
             congested: AtomicUsize::new(0),

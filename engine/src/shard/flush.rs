@@ -45,7 +45,7 @@ impl Shard {
     /// other participants' records.
     pub fn seal(&mut self, transaction: Option<Arc<Transaction>>) {
         if let Some(journal) = &mut self.journal {
-            journal.seal(&self.tables, transaction);
+            journal.seal(&mut self.tables, transaction);
         }
     }
 

@@ -1,9 +1,9 @@
 //! One shard's data, and the operations that commands are made of.
 
+mod collections;
 mod flush;
+mod load;
 mod upkeep;
-
-use hashbrown::HashTable;
 
 use crate::hook::{Event, Hook, Tripwire};
 use crate::journal::Journal;
@@ -37,8 +37,8 @@ pub struct Shard {
     now: Millis,
     hook: Hook,
     journal: Option<Journal>,
-    /// Rows of cleared databases, freed a little at a time.
-    garbage: Vec<HashTable<Row>>,
+    /// Cleared databases and deleted large collections, which are freed a little at a time.
+    garbage: Vec<upkeep::Garbage>,
     /// The database that upkeep looks at next.
     sweep: Db,
     expired: u64,
@@ -55,15 +55,6 @@ impl Shard {
     /// A shard whose writes go to `records`.
     pub fn durable(records: Records) -> Self {
         Self { journal: Some(Journal::new(records)), ..Self::default() }
-    }
-
-    /// Takes in a row that is stored elsewhere already, without logging it.
-    pub fn restore(&mut self, db: Db, key: Key<'_>, value: Value<'_>, deadline: Option<Millis>) {
-        let table = &mut self.tables[usize::from(db)];
-        if let Some((slot, _)) = table.find(key) {
-            table.remove(slot);
-        }
-        table.insert(key, value, deadline);
     }
 
     /// The time by which keys expire.
@@ -87,45 +78,75 @@ impl Shard {
     /// Finds a live row, and removes an expired one.
     #[inline]
     fn find(&mut self, db: Db, key: Key<'_>) -> Option<Slot> {
-        match self.tables[usize::from(db)].find(key) {
-            Some((slot, row)) if !row.is_expired(self.now) => {
-                if let Some(journal) = &mut self.journal {
-                    journal.saw_row(row.stamp());
-                    self.swapped.inspect(|&stamp| journal.saw_row(stamp));
-                }
-                return Some(slot);
+        let Some((slot, row)) = self.tables[usize::from(db)].find(key) else {
+            if let Some(journal) = &mut self.journal {
+                journal.saw_absence();
             }
-            Some((slot, _)) => {
-                self.take(db, key, slot, Event::Expired);
-                self.expired += 1;
-            }
-            None => {}
-        }
+            return None;
+        };
         if let Some(journal) = &mut self.journal {
-            journal.saw_absence();
+            journal.saw_row(row.stamp());
+            self.swapped.inspect(|&stamp| journal.saw_row(stamp));
         }
-        None
+        let overdue = row.next_deadline().is_some_and(|deadline| deadline < self.now);
+        (!overdue || self.expire(db, key, slot)).then_some(slot)
+    }
+
+    /// Removes a row, or those of its parts, that have expired. Returns whether the row is left.
+    #[cold]
+    fn expire(&mut self, db: Db, key: Key<'_>, slot: Slot) -> bool {
+        let now = self.now;
+        if !self.tables[usize::from(db)].row(slot).is_expired(now) {
+            return self
+                .edit_at(db, key, slot, Event::Expired, |it, changes| it.expire(now, changes))
+                .1;
+        }
+        let row = self.take(db, key, slot, Event::Expired);
+        self.discard(row);
+        self.expired += 1;
+        false
+    }
+
+    /// Finds a row that a string can be written into. A collection is removed for that, and only
+    /// its deadline is returned.
+    #[inline]
+    fn find_for_string(&mut self, db: Db, key: Key<'_>) -> Result<Slot, Option<Millis>> {
+        let slot = self.find(db, key).ok_or(None)?;
+        if self.tables[usize::from(db)].row(slot).parts().is_none() {
+            return Ok(slot);
+        }
+        let row = self.take(db, key, slot, Event::Written);
+        let deadline = row.deadline();
+        self.discard(row);
+        Err(deadline)
     }
 
     #[inline]
     fn change(&mut self, db: Db, key: Key<'_>, slot: Slot, change: impl FnOnce(&mut Row)) {
-        self.hook.fire(db, key, Event::Written);
         let stamp = self.journal.as_ref().map_or(0, Journal::stamp);
-        let bytes = self.tables[usize::from(db)].update(slot, |row| {
+        let ((), bytes) = self.tables[usize::from(db)].update(slot, |row| {
             change(row);
             row.set_stamp(stamp);
         });
+        self.wrote(db, key, bytes, Event::Written);
+    }
+
+    /// The write hook. Every change of a row ends here or in `take`.
+    #[inline]
+    fn wrote(&mut self, db: Db, key: Key<'_>, bytes: usize, event: Event) {
+        self.hook.fire(db, key, event);
         if let Some(journal) = &mut self.journal {
             journal.wrote(db, key, bytes);
         }
     }
 
     fn take(&mut self, db: Db, key: Key<'_>, slot: Slot, event: Event) -> Row {
+        let row = self.tables[usize::from(db)].remove(slot);
         self.hook.fire(db, key, event);
         if let Some(journal) = &mut self.journal {
-            journal.removed(db, key);
+            journal.removed(db, key, &row);
         }
-        self.tables[usize::from(db)].remove(slot)
+        row
     }
 
     /// The key's row, unless it is absent or expired.
@@ -135,26 +156,39 @@ impl Shard {
         Some(self.tables[usize::from(db)].row(slot))
     }
 
-    /// Sets a key's value.
+    /// Sets a key to a string, whatever it held.
     #[inline]
     pub fn put(&mut self, db: Db, key: Key<'_>, value: Value<'_>, expiry: Expiry) {
         let deadline = if let Expiry::At(deadline) = expiry { Some(deadline) } else { None };
-        match self.find(db, key) {
-            Some(slot) => self.change(db, key, slot, |row| {
+        match self.find_for_string(db, key) {
+            Ok(slot) => self.change(db, key, slot, |row| {
                 row.set_value(value);
                 if expiry != Expiry::Keep {
                     row.set_deadline(deadline);
                 }
             }),
-            None => {
+            Err(kept) => {
+                let deadline = if expiry == Expiry::Keep { kept } else { deadline };
                 let slot = self.tables[usize::from(db)].insert(key, value, deadline);
                 self.change(db, key, slot, |_| {});
             }
         }
     }
 
+    /// Gives `key` the value and deadline of `row`, whatever it held and whatever key `row` had.
+    pub fn put_row(&mut self, db: Db, key: Key<'_>, row: Row) {
+        if let Some(slot) = self.find(db, key) {
+            let old = self.take(db, key, slot, Event::Written);
+            self.discard(old);
+        }
+        let is_new = row.key() == key.bytes && row.parts().is_none_or(|parts| parts.id == 0);
+        let row = if is_new { row } else { row.renamed(key.bytes) };
+        let slot = self.tables[usize::from(db)].insert_row(key.hash, row);
+        self.change(db, key, slot, |_| {});
+    }
+
     /// Gives a key the value that `next` makes of its row, with one lookup. The deadline stays,
-    /// and on an error so does everything.
+    /// and on an error so does everything. `next` must refuse a collection.
     #[inline]
     pub fn rewrite<'v, E>(
         &mut self,
@@ -171,7 +205,7 @@ impl Shard {
     }
 
     /// Writes `bytes` at `offset` of a key's value, making the key and padding the value with
-    /// zeros as needed.
+    /// zeros as needed. The key must not hold a collection.
     pub fn splice(&mut self, db: Db, key: Key<'_>, offset: usize, bytes: &[u8]) {
         let slot = self
             .find(db, key)
@@ -185,7 +219,12 @@ impl Shard {
         slot.map(|slot| self.change(db, key, slot, |row| row.set_deadline(deadline))).is_some()
     }
 
-    /// Deletes a key, and returns the row it had. It breaks a claim even on an absent key.
+    /// Deletes a key, and returns whether it existed. It breaks a claim even on an absent key.
+    pub fn delete(&mut self, db: Db, key: Key<'_>) -> bool {
+        self.remove(db, key).map(|row| self.discard(row)).is_some()
+    }
+
+    /// Like [`Shard::delete`], for a caller that has a use for the row.
     pub fn remove(&mut self, db: Db, key: Key<'_>) -> Option<Row> {
         let Some(slot) = self.find(db, key) else {
             self.hook.fire(db, key, Event::DeletedAbsent);
@@ -199,9 +238,12 @@ impl Shard {
         let table = &self.tables[usize::from(db)];
         self.hook.fire_all(db, |key| table.find(key).is_some());
         if let Some(journal) = &mut self.journal {
-            journal.reshape(&self.tables, |records| records.clear(db));
+            journal.reshape(&mut self.tables, |records| records.clear(db));
         }
-        self.garbage.extend(std::mem::take(&mut self.tables[usize::from(db)]).into_pieces());
+        let table = std::mem::take(&mut self.tables[usize::from(db)]);
+        if table.totals().keys > 0 {
+            self.garbage.push(upkeep::Garbage::Table(table));
+        }
     }
 
     /// Gives each of two databases the other's keys.
@@ -214,7 +256,7 @@ impl Shard {
             self.hook.fire_all(db, |key| both.iter().any(|table| table.find(key).is_some()));
         }
         if let Some(journal) = &mut self.journal {
-            journal.reshape(&self.tables, |records| records.swap(a, b));
+            journal.reshape(&mut self.tables, |records| records.swap(a, b));
             self.swapped = Some(journal.stamp());
         }
         self.tables.swap(a.into(), b.into());

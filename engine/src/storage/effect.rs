@@ -11,8 +11,11 @@ const PUT_EXPIRING: u8 = 2;
 const DELETE: u8 = 3;
 const CLEAR: u8 = 4;
 const SWAP: u8 = 5;
+const PUT_ELEMENT: u8 = 6;
+const DELETE_ELEMENT: u8 = 7;
+const DROP_ELEMENTS: u8 = 8;
 
-/// The type byte of a string. Other values are free for collections.
+/// The type byte of a string. The shard gives the others their meaning.
 pub(super) const STRING: u8 = 0;
 
 /// Names one row.
@@ -23,6 +26,15 @@ pub(super) struct RowName<'a> {
     pub key: &'a [u8],
 }
 
+/// Names the elements of one collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ElementsName {
+    pub db: u16,
+    pub bucket: u16,
+    /// Never used again once its elements are dropped.
+    pub id: u64,
+}
+
 /// One change to a shard's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect<'a> {
@@ -30,19 +42,30 @@ pub(super) enum Effect<'a> {
     Delete(RowName<'a>),
     Clear(u16),
     Swap(u16, u16),
+    /// Sets the element of this name, or removes it.
+    Element(ElementsName, &'a [u8], Option<&'a [u8]>),
+    DropElements(ElementsName),
 }
 
 impl<'a> Effect<'a> {
     #[inline(always)]
     pub fn encode(self, out: &mut Aligned) {
         let no_row = |db, bucket| RowName { db, bucket, key: &[] };
-        let (op, name, kind, deadline, value): (_, _, _, _, &'a [u8]) = match self {
+        // The number is a row's deadline, or the id of elements.
+        let (op, name, kind, number, value): (_, _, _, _, &'a [u8]) = match self {
             Self::Put(name, Content { kind, deadline, value }) => {
                 (if deadline.is_some() { PUT_EXPIRING } else { PUT }, name, kind, deadline, value)
             }
             Self::Delete(name) => (DELETE, name, 0, None, &[]),
             Self::Clear(db) => (CLEAR, no_row(db, 0), 0, None, &[]),
             Self::Swap(a, b) => (SWAP, no_row(a, b), 0, None, &[]),
+            Self::Element(ElementsName { db, bucket, id }, key, value) => {
+                let op = if value.is_some() { PUT_ELEMENT } else { DELETE_ELEMENT };
+                (op, RowName { db, bucket, key }, 0, Some(id), value.unwrap_or_default())
+            }
+            Self::DropElements(of) => {
+                (DROP_ELEMENTS, no_row(of.db, of.bucket), 0, Some(of.id), &[])
+            }
         };
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("rows are under 4 GiB");
         let mut header = [0; EffectHeader::LEN];
@@ -54,8 +77,8 @@ impl<'a> Effect<'a> {
         header[10..14].copy_from_slice(&length(name.key).to_le_bytes());
         header[14..18].copy_from_slice(&length(value).to_le_bytes());
         out.extend(&header);
-        if let Some(deadline) = deadline {
-            out.extend(&deadline.to_le_bytes());
+        if let Some(number) = number {
+            out.extend(&number.to_le_bytes());
         }
         out.extend(name.key);
         out.extend(value);
@@ -89,28 +112,37 @@ impl EffectHeader {
             value_len: u32::from_le_bytes(*bytes[14..].first_chunk()?) as usize,
         };
         match header.op {
-            PUT | PUT_EXPIRING | DELETE if header.bucket < BUCKETS => Some(header),
             CLEAR | SWAP => Some(header),
+            PUT..=DROP_ELEMENTS if header.bucket < BUCKETS => Some(header),
             _ => None,
         }
     }
 
-    /// The length of the deadline, key and value that follow.
+    #[inline]
+    fn has_number(&self) -> bool {
+        matches!(self.op, PUT_EXPIRING | PUT_ELEMENT..=DROP_ELEMENTS)
+    }
+
+    /// The length of the deadline or id, key and value that follow.
     #[inline]
     pub fn body_len(&self) -> usize {
-        self.key_len + self.value_len + if self.op == PUT_EXPIRING { 8 } else { 0 }
+        self.key_len + self.value_len + if self.has_number() { 8 } else { 0 }
     }
 
     #[inline]
     pub fn with_body(self, mut body: &[u8]) -> Effect<'_> {
-        let deadline = (self.op == PUT_EXPIRING).then(|| body.get_u64_le());
+        let number = self.has_number().then(|| body.get_u64_le());
         let (key, value) = body.split_at(self.key_len);
         let name = RowName { db: self.db, bucket: self.bucket, key };
+        let elements = ElementsName { db: self.db, bucket: self.bucket, id: number.unwrap_or(0) };
         match self.op {
+            PUT_ELEMENT => Effect::Element(elements, key, Some(value)),
+            DELETE_ELEMENT => Effect::Element(elements, key, None),
+            DROP_ELEMENTS => Effect::DropElements(elements),
             DELETE => Effect::Delete(name),
             CLEAR => Effect::Clear(self.db),
             SWAP => Effect::Swap(self.db, self.bucket),
-            _ => Effect::Put(name, Content { kind: self.kind, deadline, value }),
+            _ => Effect::Put(name, Content { kind: self.kind, deadline: number, value }),
         }
     }
 }

@@ -10,8 +10,8 @@ use std::mem;
 use hashbrown::hash_table::{Entry, HashTable};
 
 use super::BUCKETS;
-use super::effect::{Effect, RowName};
-use super::row::{self, Content, Databases, Generation};
+use super::effect::{Effect, ElementsName, RowName, STRING};
+use super::row::{self, Content, Databases};
 
 /// Before each row: the key's length in two bytes, the value's in four, and whether it is stale.
 const ROW_HEADER: usize = 7;
@@ -79,6 +79,8 @@ impl Sieve {
 pub(super) struct Fold {
     pub databases: Databases,
     buckets: Vec<Vec<u8>>,
+    /// The key prefixes of the collections whose elements were dropped.
+    pub dropped: Vec<[u8; row::ELEMENTS_PREFIX]>,
     sieve: Sieve,
     bytes: usize,
 }
@@ -86,7 +88,7 @@ pub(super) struct Fold {
 impl Fold {
     pub fn new(databases: Databases) -> Self {
         let buckets = vec![Vec::new(); BUCKETS.into()];
-        Self { databases, buckets, sieve: Sieve::default(), bytes: 0 }
+        Self { databases, buckets, dropped: Vec::new(), sieve: Sieve::default(), bytes: 0 }
     }
 
     /// An empty fold for the changes that follow this one's.
@@ -102,15 +104,16 @@ impl Fold {
     #[inline]
     pub fn apply(&mut self, effect: Effect<'_>) {
         match effect {
-            Effect::Put(name, content) => {
-                let bytes = row::KEY_PREFIX + name.key.len() + content.value.len();
-                let generation = self.databases.generation_for_put(name.db, bytes);
-                self.push(name, generation, Some(content));
+            Effect::Put(name, content) => self.set(name, None, Some(content)),
+            Effect::Delete(name) => self.set(name, None, None),
+            Effect::Element(ElementsName { db, bucket, id }, key, value) => {
+                let content = value.map(|value| Content { kind: STRING, deadline: None, value });
+                self.set(RowName { db, bucket, key }, Some(id), content);
             }
-            Effect::Delete(name) => {
-                if let Some(generation) = self.databases.generation(name.db) {
-                    self.push(name, generation, None);
-                }
+            Effect::DropElements(ElementsName { db, bucket, id }) => {
+                let generation = self.databases.generation(db);
+                self.dropped.extend(generation.map(|it| row::elements_prefix(bucket, it, id)));
+                self.bytes += row::ELEMENTS_PREFIX;
             }
             Effect::Clear(db) => self.databases.clear(db),
             Effect::Swap(a, b) => self.databases.swap(a, b),
@@ -118,7 +121,15 @@ impl Fold {
     }
 
     #[inline]
-    fn push(&mut self, name: RowName<'_>, generation: Generation, content: Option<Content<'_>>) {
+    fn set(&mut self, name: RowName<'_>, id: Option<u64>, content: Option<Content<'_>>) {
+        let generation = match content {
+            Some(content) => {
+                let bytes = row::KEY_PREFIX + name.key.len() + content.value.len();
+                Some(self.databases.generation_for_put(name.db, bytes))
+            }
+            None => self.databases.generation(name.db),
+        };
+        let Some(generation) = generation else { return };
         let rows = &mut self.buckets[usize::from(name.bucket)];
         self.bytes -= rows.len();
         let value_len = content.map_or(0, |content| content.value.len());
@@ -130,7 +141,7 @@ impl Fold {
         }
         let at = rows.len();
         rows.extend_from_slice(&[0; ROW_HEADER]);
-        row::encode_key(rows, name.bucket, generation, name.key);
+        row::encode_key(rows, name.bucket, generation, id, name.key);
         let key_end = rows.len();
         if let Some(content) = content {
             row::encode_value(rows, name.key, content);

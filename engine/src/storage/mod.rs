@@ -28,8 +28,8 @@ mod upkeep;
 
 pub use error::{Result, StorageError};
 pub use log::{Log, MAX_WRITES_IN_FLIGHT, Write};
-pub use records::Records;
-pub use store::{DEFAULT_CHECKPOINT_BYTES, Options, ShardStore, Store};
+pub use records::{Elements, Records};
+pub use store::{DEFAULT_CHECKPOINT_BYTES, Options, ShardStore, Store, Stored};
 pub use transaction::Transaction;
 pub use upkeep::Upkeep;
 

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::buffer::{Aligned, BLOCK};
-use super::effect::{Effect, RowName, STRING};
+use super::effect::{Effect, ElementsName, RowName, STRING};
 use super::format::{BatchHeader, RecordHeader};
 use super::row::Content;
 use super::{BUCKETS, BucketOf, Seq, Transaction};
@@ -27,6 +27,25 @@ pub struct Records {
     sealed: VecDeque<(usize, Option<Arc<Transaction>>)>,
 }
 
+/// Appends effects on the elements of one collection.
+pub struct Elements<'a> {
+    name: ElementsName,
+    buffer: &'a mut Aligned,
+}
+
+impl Elements<'_> {
+    /// Sets an element, or removes it.
+    #[inline]
+    pub fn set(&mut self, name: &[u8], value: Option<&[u8]>) {
+        Effect::Element(self.name, name, value).encode(self.buffer);
+    }
+
+    /// Removes them all. The id must not be used again.
+    pub fn drop_all(self) {
+        Effect::DropElements(self.name).encode(self.buffer);
+    }
+}
+
 impl Records {
     /// Starts a boot's records, with record 1 open.
     pub fn new(bucket_of: BucketOf) -> Self {
@@ -46,8 +65,19 @@ impl Records {
     /// Stores a string under `key`.
     #[inline]
     pub fn put(&mut self, db: u16, key: &[u8], deadline: Option<u64>, value: &[u8]) {
-        let content = Content { kind: STRING, deadline, value };
-        Effect::Put(self.name(db, key), content).encode(&mut self.buffer);
+        self.put_kind(db, key, STRING, deadline, value);
+    }
+
+    /// Stores a value of any kind under `key`.
+    #[inline]
+    pub fn put_kind(&mut self, db: u16, key: &[u8], kind: u8, deadline: Option<u64>, value: &[u8]) {
+        Effect::Put(self.name(db, key), Content { kind, deadline, value }).encode(&mut self.buffer);
+    }
+
+    /// The elements that the collection at `key` keeps under `id`.
+    pub fn elements(&mut self, db: u16, key: &[u8], id: u64) -> Elements<'_> {
+        let name = ElementsName { db, bucket: self.name(db, key).bucket, id };
+        Elements { name, buffer: &mut self.buffer }
     }
 
     #[inline]

@@ -3,21 +3,29 @@
 use bytes::{Buf, BufMut, TryGetError};
 use sha2::{Digest, Sha256};
 
+use super::BUCKETS;
+use super::effect::{Effect, ElementsName, RowName};
+
 /// The tree takes keys below 64 KiB, and keeps them in its indexes. Longer ones are replaced by a
 /// hash that nobody can make collide.
 const LONGEST_PLAIN_KEY: usize = 1024;
 
-/// What follows the generation in a tree key. Other forms are free for collections' elements.
+/// What follows the generation in a tree key.
 const PLAIN_KEY: u8 = 0;
 const HASHED_KEY: u8 = 1;
+/// Followed by the elements' id, and then by one of the other two forms with the element's name.
+const ELEMENT: u8 = 2;
 
 const HAS_DEADLINE: u8 = 1;
 
 /// The bytes of a tree key before the user's key: bucket, generation and form.
 pub(super) const KEY_PREFIX: usize = 11;
 
+/// The bytes that the tree keys of one collection's elements share.
+pub(super) const ELEMENTS_PREFIX: usize = KEY_PREFIX + 8;
+
 /// The most that a row's encoding adds to its key and value.
-pub(super) const MOST_OVERHEAD: usize = KEY_PREFIX + 32 + 2 + 8 + 4;
+pub(super) const MOST_OVERHEAD: usize = ELEMENTS_PREFIX + 1 + 32 + 2 + 8 + 4;
 
 /// One version of a database: clearing it moves it to a number never used before.
 pub(super) type Generation = u64;
@@ -30,17 +38,39 @@ pub(super) struct Content<'a> {
     pub value: &'a [u8],
 }
 
+/// What the tree keys of the elements under `id` start with.
 #[inline]
-pub(super) fn encode_key(out: &mut Vec<u8>, bucket: u16, generation: Generation, key: &[u8]) {
-    let mut prefix = [PLAIN_KEY; KEY_PREFIX];
+pub(super) fn elements_prefix(
+    bucket: u16,
+    generation: Generation,
+    id: u64,
+) -> [u8; ELEMENTS_PREFIX] {
+    let mut prefix = [ELEMENT; ELEMENTS_PREFIX];
     prefix[..2].copy_from_slice(&bucket.to_be_bytes());
     prefix[2..10].copy_from_slice(&generation.to_be_bytes());
+    prefix[KEY_PREFIX..].copy_from_slice(&id.to_be_bytes());
+    prefix
+}
+
+/// With an `id`, `key` is the name of an element.
+#[inline]
+pub(super) fn encode_key(
+    out: &mut Vec<u8>,
+    bucket: u16,
+    generation: Generation,
+    id: Option<u64>,
+    key: &[u8],
+) {
+    let prefix = elements_prefix(bucket, generation, id.unwrap_or(0));
+    match id {
+        Some(_) => out.extend_from_slice(&prefix),
+        None => out.extend_from_slice(&prefix[..KEY_PREFIX - 1]),
+    }
     if key.len() <= LONGEST_PLAIN_KEY {
-        out.extend_from_slice(&prefix);
+        out.push(PLAIN_KEY);
         out.extend_from_slice(key);
     } else {
-        prefix[10] = HASHED_KEY;
-        out.extend_from_slice(&prefix);
+        out.push(HASHED_KEY);
         out.extend_from_slice(&Sha256::digest(key));
     }
 }
@@ -66,18 +96,22 @@ pub(super) fn generation(tree_key: &[u8]) -> Option<Generation> {
     Some(Generation::from_be_bytes(*tree_key.get(2..)?.first_chunk()?))
 }
 
-/// The user's key and its content, or `None` if the bytes are not a row.
-pub(super) fn decode<'a>(
-    tree_key: &'a [u8],
-    mut value: &'a [u8],
-) -> Option<(&'a [u8], Content<'a>)> {
+/// The effect that would store a row of database `db`, or `None` if the bytes are not a row.
+pub(super) fn decode<'a>(db: u16, tree_key: &'a [u8], mut value: &'a [u8]) -> Option<Effect<'a>> {
+    let bucket = u16::from_be_bytes(*tree_key.first_chunk()?);
+    let (id, form) = match tree_key.get(KEY_PREFIX - 1..)? {
+        [ELEMENT, rest @ ..] => {
+            rest.split_first_chunk().map(|it| (Some(u64::from_be_bytes(*it.0)), it.1))?
+        }
+        form => (None, form),
+    };
     let (kind, flags) = (value.try_get_u8().ok()?, value.try_get_u8().ok()?);
     let deadline = match flags {
         0 => None,
         HAS_DEADLINE => Some(value.try_get_u64_le().ok()?),
         _ => return None,
     };
-    let key = match tree_key.get(KEY_PREFIX - 1..)? {
+    let key = match form {
         [PLAIN_KEY, key @ ..] => key,
         [HASHED_KEY, ..] => {
             let len = value.try_get_u32_le().ok()?;
@@ -85,7 +119,10 @@ pub(super) fn decode<'a>(
         }
         _ => return None,
     };
-    Some((key, Content { kind, deadline, value }))
+    (bucket < BUCKETS).then_some(match id {
+        Some(id) => Effect::Element(ElementsName { db, bucket, id }, key, Some(value)),
+        None => Effect::Put(RowName { db, bucket, key }, Content { kind, deadline, value }),
+    })
 }
 
 /// A database that has been written to since it was last cleared.

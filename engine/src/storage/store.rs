@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{mem, panic, thread};
 
-use super::effect::{Effect, RowName};
+use super::effect::{Effect, ElementsName, RowName};
 use super::error::{Context, Result};
 use super::files::{self, FolderLock};
 use super::manifest::Manifest;
 use super::reader::Position;
+use super::row::Content;
 use super::tree::Tree;
 use super::upkeep::{Link, Upkeep};
 use super::{BUCKETS, BucketOf, Log, checkpoint, recovery};
+use crate::collection::Malformed;
 
 /// The default for [`Options::checkpoint_bytes`].
 pub const DEFAULT_CHECKPOINT_BYTES: u64 = 512 << 20;
@@ -154,11 +156,15 @@ fn rewrite(options: &Options, old: Vec<Tree>, manifest: &Manifest) -> Result<Vec
     let mut folds: Vec<_> = trees.iter().map(Tree::start_fold).collect();
     let checkpoint_bytes = options.checkpoint_bytes_among(manifest.shards);
     for source in old {
-        source.scan(|db, key, content| {
-            let bucket = (options.bucket_of)(key);
+        source.scan(|effect| {
+            let (Effect::Put(RowName { bucket, .. }, _)
+            | Effect::Element(ElementsName { bucket, .. }, ..)) = effect
+            else {
+                unreachable!("a tree holds only rows and elements");
+            };
             let shard = usize::from(manifest.shard_of_bucket[usize::from(bucket)]);
             let (tree, fold) = (&mut trees[shard], &mut folds[shard]);
-            fold.apply(Effect::Put(RowName { db, bucket, key }, content));
+            fold.apply(effect);
             if checkpoint::is_full(fold, checkpoint_bytes) {
                 let next = fold.successor();
                 tree.ingest(mem::replace(fold, next), manifest.boot, Position::START)?;
@@ -173,6 +179,16 @@ fn rewrite(options: &Options, old: Vec<Tree>, manifest: &Manifest) -> Result<Vec
     })
 }
 
+/// What a store holds, as it was given to [`Records`](super::Records).
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are the arguments of the calls that stored them")]
+pub enum Stored<'a> {
+    /// A key.
+    Row { db: u16, key: &'a [u8], kind: u8, deadline: Option<u64>, value: &'a [u8] },
+    /// An element of a collection.
+    Element { id: u64, name: &'a [u8], value: &'a [u8] },
+}
+
 /// One recovered shard, ready to be loaded and started.
 pub struct ShardStore {
     shard: u16,
@@ -181,11 +197,20 @@ pub struct ShardStore {
 }
 
 impl ShardStore {
-    /// Passes on every row, expired or not, as database, key, deadline and value.
-    pub fn load(&self, mut each: impl FnMut(u16, &[u8], Option<u64>, &[u8])) -> Result<()> {
-        self.upkeep.tree().scan(|db, key, content| {
-            each(db, key, content.deadline, content.value);
-            Ok(())
+    /// Passes on every row and element, expired or not. Elements come after their row.
+    pub fn load(&self, mut each: impl FnMut(Stored<'_>) -> Result<(), Malformed>) -> Result<()> {
+        let tree = self.upkeep.tree();
+        tree.scan(|effect| {
+            let stored = match effect {
+                Effect::Put(RowName { db, key, .. }, Content { kind, deadline, value }) => {
+                    Stored::Row { db, key, kind, deadline, value }
+                }
+                Effect::Element(of, name, Some(value)) => {
+                    Stored::Element { id: of.id, name, value }
+                }
+                _ => unreachable!("a tree holds only rows and elements"),
+            };
+            each(stored).map_err(|Malformed| tree.malformed())
         })
     }
 

@@ -13,10 +13,11 @@ use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Ver
 use lsm_tree::config::{BlockSizePolicy, PartitioningPolicy};
 use lsm_tree::{AbstractTree, AnyTree, Cache, DescriptorTable, Guard, SeqNo};
 
+use super::effect::Effect;
 use super::error::{Context, Result, StorageError};
 use super::fold::Fold;
 use super::reader::Position;
-use super::row::{self, Content, Databases, Generation};
+use super::row::{self, Databases, Generation};
 use super::{files, format};
 
 const MAGIC: format::Magic = b"HEATTREE";
@@ -120,7 +121,7 @@ impl Tree {
     }
 
     /// Adds the rows of `fold` and the position they reach, atomically and durably.
-    pub fn ingest(&mut self, fold: Fold, boot: u64, position: Position) -> Result<()> {
+    pub fn ingest(&mut self, mut fold: Fold, boot: u64, position: Position) -> Result<()> {
         let Position { segment, offset, batch, skip, log_bytes, seq, ticket } = position;
         let mut body = Vec::new();
         for field in [boot, segment, offset, batch, skip, log_bytes, seq, ticket] {
@@ -130,13 +131,29 @@ impl Tree {
         databases.encode(&mut body);
         let result = self.tables.ingestion().and_then(|mut ingestion| {
             ingestion.write(CHECKPOINT_KEY, format::wrap(MAGIC, &body))?;
-            fold.drain(|key, value| {
+            // The ingestion takes keys in order, so the tombstones of dropped elements go in
+            // between the fold's rows.
+            let mut dropped = std::mem::take(&mut fold.dropped);
+            dropped.sort_unstable_by(|a, b| b.cmp(a));
+            let mut write = |row: Option<(&[u8], Option<&[u8]>)>| {
                 check_stop(&self.sweeper.stop)?;
-                match value {
-                    Some(value) => ingestion.write(key, value),
-                    None => ingestion.write_tombstone(key),
+                let is_passed = |prefix: &mut [u8; _]| {
+                    row.is_none_or(|(key, _)| &prefix[..] < key && !key.starts_with(prefix))
+                };
+                while let Some(prefix) = dropped.pop_if(is_passed) {
+                    for entry in self.tables.prefix(prefix, NEWEST, None) {
+                        check_stop(&self.sweeper.stop)?;
+                        ingestion.write_tombstone(entry.key()?)?;
+                    }
                 }
-            })?;
+                match row.filter(|(key, _)| dropped.last().is_none_or(|it| !key.starts_with(it))) {
+                    Some((key, Some(value))) => ingestion.write(key, value),
+                    Some((key, None)) => ingestion.write_tombstone(key),
+                    None => Ok(()),
+                }
+            };
+            fold.drain(|key, value| write(Some((key, value))))?;
+            write(None)?;
             ingestion.finish()
         });
         self.conclude(result)?;
@@ -173,15 +190,14 @@ impl Tree {
         if self.tables.l0_run_count() >= OVERDUE_RUNS { self.compact() } else { Ok(()) }
     }
 
-    /// Passes on each row of each database.
-    pub fn scan(&self, mut each: impl FnMut(u16, &[u8], Content<'_>) -> Result<()>) -> Result<()> {
+    /// Passes on each row of each database, as the effect that would store it. In each bucket, a
+    /// database's elements come after its keys.
+    pub fn scan(&self, mut each: impl FnMut(Effect<'_>) -> Result<()>) -> Result<()> {
         let live = self.databases.live();
         for entry in self.tables.iter(NEWEST, None) {
             let (tree_key, value) = entry.into_inner().map_err(|error| self.explain(error))?;
             if let Some(&db) = row::generation(&tree_key).and_then(|it| live.get(&it)) {
-                let row = row::decode(&tree_key, &value);
-                let (key, content) = row.ok_or_else(|| self.damaged("a row is malformed"))?;
-                each(db, key, content)?;
+                each(row::decode(db, &tree_key, &value).ok_or_else(|| self.malformed())?)?;
             }
         }
         Ok(())
@@ -197,6 +213,10 @@ impl Tree {
             })
         });
         result.map_err(|error| self.explain(error)).and(restricted)
+    }
+
+    pub fn malformed(&self) -> StorageError {
+        self.damaged("a row is malformed")
     }
 
     fn damaged(&self, problem: &'static str) -> StorageError {

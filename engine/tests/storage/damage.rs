@@ -126,7 +126,7 @@ fn a_damaged_manifest_table_list_or_table_is_named() {
 
     let table = tree.iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap();
     flip(table, 40_000);
-    let error = folder.open(1)[0].load(|_, _, _, _| {}).unwrap_err();
+    let error = folder.open(1)[0].load(|_| Ok(())).unwrap_err();
     assert!(matches!(&error, StorageError::DamagedTree { path, .. } if path == table), "{error}");
     fs::remove_file(table).unwrap();
     assert!(matches!(folder.refusal(1), StorageError::DamagedTree { .. }));

@@ -148,9 +148,14 @@ pub fn flip(path: &Path, offset: u64) {
 
 pub fn load(shard: &ShardStore) -> Rows {
     let mut rows = Rows::new();
-    let result = shard.load(|db, key, deadline, value| {
+    let result = shard.load(|stored| {
+        let heatsink_engine::storage::Stored::Row { db, key, kind: 0, deadline, value } = stored
+        else {
+            panic!("only strings were stored, not {stored:?}");
+        };
         let earlier = rows.insert((db, key.to_vec()), (deadline, value.to_vec()));
         assert!(earlier.is_none(), "a row was loaded twice");
+        Ok(())
     });
     result.unwrap_or_else(|error| panic!("{error}"));
     rows

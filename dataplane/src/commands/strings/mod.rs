@@ -28,7 +28,7 @@ pub const COMMANDS: &[Command] = &[
 /// to refuse a row of another type.
 #[inline]
 fn string_in(row: Option<&Row>) -> Outcome<Option<Value<'_>>> {
-    Ok(row.map(Row::value))
+    Ok(row.map(Row::string).transpose()?)
 }
 
 impl View<'_> {
@@ -71,7 +71,7 @@ fn getex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn getdel(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     get(view, call, reply)?;
-    view.remove(call.key());
+    view.delete(call.key());
     Ok(())
 }
 
@@ -100,7 +100,7 @@ fn delete_if(
         Some(value) => guard?.admits(Some(value))?,
         None => true,
     };
-    reply.int((doomed && view.remove(call.key()).is_some()).into());
+    reply.int((doomed && view.delete(call.key())).into());
     Ok(())
 }
 
@@ -110,7 +110,7 @@ fn delifeq(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn delex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     match call.args.len() {
-        2 => reply.int(view.remove(call.key()).is_some().into()),
+        2 => reply.int(view.delete(call.key()).into()),
         4 => {
             let guard = Guard::named(Keyword::new(&call.args[2]).as_str(), call.args.at(3));
             let unknown = CommandError::other("Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");

@@ -48,7 +48,7 @@ impl Node {
         let rows = load(&store);
         let mut shard = Shard::durable(Records::new(bucket_of));
         for ((db, key), (deadline, value)) in &rows {
-            shard.restore(*db, Key::new(key), Value::Plain(value), *deadline);
+            shard.restore(*db, heatsink_engine::Row::new(key, Value::Plain(value), *deadline));
         }
         let key =
             |number: usize| format!("key{number}").repeat(if number % 9 == 8 { 300 } else { 1 });

@@ -1,0 +1,134 @@
+//! Values with parts: hashes, lists, sets, sorted sets and streams.
+//!
+//! To the log a collection is a *header*, and, once it has outgrown its compact form, a set of
+//! named *elements*. A write then logs the header and only the elements that it changed.
+
+use std::any::Any;
+
+use crate::merge::ElementNames;
+use crate::row::Millis;
+
+/// The type of a key's value. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Bytes. Bitmaps and HyperLogLogs are strings too.
+    String = 0,
+    /// A sequence.
+    List = 1,
+    /// Distinct members.
+    Set = 2,
+    /// Distinct members, ordered by score.
+    SortedSet = 3,
+    /// Fields with values.
+    Hash = 4,
+    /// A log of entries, with consumer groups.
+    Stream = 5,
+}
+
+impl Kind {
+    /// What `TYPE` calls it.
+    pub fn name(self) -> &'static str {
+        ["string", "list", "set", "zset", "hash", "stream"][self as usize]
+    }
+}
+
+/// Makes an empty collection.
+type Maker = fn() -> Box<dyn Collection>;
+
+/// Each kind of collection, with the way to make one.
+const MAKERS: &[(Kind, Maker)] = &[
+    // One line for each type.
+];
+
+/// An empty collection of the kind that is stored as `number`.
+pub(crate) fn empty(number: u8) -> Result<Box<dyn Collection>, Malformed> {
+    MAKERS.iter().find(|(kind, _)| *kind as u8 == number).map(|(_, make)| make()).ok_or(Malformed)
+}
+
+/// The key holds a value of another kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WrongType;
+
+/// Bytes that no collection of this kind would have written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// What a shard needs of a collection to store it, restore it and account for it.
+///
+/// An empty collection that is given another's header and then all its elements, in any order,
+/// equals that other. So does an older state of it that is given the new header and the elements
+/// that have changed since, provided that it was not compact. No edit makes a collection
+/// compact again.
+pub trait Collection: Any + Send + Sync {
+    /// Which type it is.
+    fn kind(&self) -> Kind;
+
+    /// What `OBJECT ENCODING` says.
+    fn encoding(&self) -> &'static str;
+
+    /// Whether its key should be deleted.
+    fn is_void(&self) -> bool;
+
+    /// About how many bytes it takes, in constant time. It changes only with the collection.
+    fn footprint(&self) -> usize;
+
+    /// Whether the header holds all of it, so that it has no elements.
+    fn is_compact(&self) -> bool;
+
+    /// Appends the header. Unless the collection is compact, it is a few bytes.
+    fn header(&self, out: &mut Vec<u8>);
+
+    /// Takes on a header.
+    fn set_header(&mut self, header: &[u8]) -> Result<(), Malformed>;
+
+    /// Appends the value of an element, or returns false if there is none of this name.
+    fn element(&self, name: &[u8], out: &mut Vec<u8>) -> bool;
+
+    /// Sets or removes an element.
+    fn set_element(&mut self, name: &[u8], value: Option<&[u8]>) -> Result<(), Malformed>;
+
+    /// Visits the name and value of every element.
+    fn each_element(&self, visit: &mut dyn FnMut(&[u8], &[u8]));
+
+    /// A copy that shares nothing mutable.
+    fn duplicate(&self) -> Box<dyn Collection>;
+
+    /// Frees a piece of a collection that is being thrown away, in well under a millisecond, and
+    /// returns how many parts that was: 0 once dropping the rest is just as quick.
+    fn shed(&mut self) -> usize;
+
+    /// No part has an earlier deadline than this. It takes constant time.
+    fn next_deadline(&self) -> Option<Millis> {
+        None
+    }
+
+    /// Removes the parts whose deadline is before `now`, after which `next_deadline` is not.
+    fn expire(&mut self, _now: Millis, _changes: &mut Changes<'_>) {}
+}
+
+/// Is told what an edit changes. An edit that tells it nothing is no write.
+#[derive(Default)]
+pub struct Changes<'a> {
+    /// Absent while the log does not need to know.
+    pub(crate) names: Option<&'a mut ElementNames>,
+    pub(crate) any: bool,
+}
+
+impl Changes<'_> {
+    /// The header is about to change.
+    #[inline]
+    pub fn header(&mut self) {
+        self.any = true;
+    }
+
+    /// An element is about to be added, changed or removed, and perhaps the header with it. `old`
+    /// does what [`Collection::element`] would do before the change. It is called only when the
+    /// change may have to be undone.
+    #[inline]
+    pub fn element(&mut self, name: &[u8], _old: impl FnOnce(&mut Vec<u8>) -> bool) {
+        self.any = true;
+        if let Some(names) = &mut self.names {
+            names.push(name);
+        }
+    }
+}

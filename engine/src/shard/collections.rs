@@ -1,0 +1,112 @@
+//! A shard's operations on collections.
+
+use std::any::Any;
+
+use super::Shard;
+use crate::collection::{Changes, Collection, WrongType};
+use crate::hook::Event;
+use crate::key::{Db, Key};
+use crate::row::Row;
+use crate::table::Slot;
+
+impl Shard {
+    /// The collection at `key`, if the key exists.
+    #[inline]
+    pub fn collection<C: Collection>(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+    ) -> Result<Option<&C>, WrongType> {
+        self.get(db, key).map(Row::collection).transpose()
+    }
+
+    /// Edits the collection at `key`, if the key exists. One that is left void is deleted.
+    #[inline]
+    pub fn edit<C: Collection, T>(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+        edit: impl FnOnce(&mut C, &mut Changes<'_>) -> T,
+    ) -> Result<Option<T>, WrongType> {
+        self.find(db, key).map(|slot| self.edit_as(db, key, slot, edit)).transpose()
+    }
+
+    /// Like [`Shard::edit`], but an absent key counts as an empty collection.
+    #[inline]
+    pub fn edit_or_create<C: Collection + Default, T>(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+        edit: impl FnOnce(&mut C, &mut Changes<'_>) -> T,
+    ) -> Result<T, WrongType> {
+        if let Some(slot) = self.find(db, key) {
+            return self.edit_as(db, key, slot, edit);
+        }
+        let (mut collection, mut changes) = (C::default(), Changes::default());
+        let result = edit(&mut collection, &mut changes);
+        if changes.any && !collection.is_void() {
+            self.put_row(db, key, Row::of_collection(key.bytes, Box::new(collection), None));
+        }
+        Ok(result)
+    }
+
+    /// Replaces whatever `key` holds, and its deadline. A void collection deletes the key.
+    pub fn put_collection(&mut self, db: Db, key: Key<'_>, collection: impl Collection) {
+        if collection.is_void() {
+            self.delete(db, key);
+        } else {
+            self.put_row(db, key, Row::of_collection(key.bytes, Box::new(collection), None));
+        }
+    }
+
+    #[inline]
+    fn edit_as<C: Collection, T>(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+        slot: Slot,
+        edit: impl FnOnce(&mut C, &mut Changes<'_>) -> T,
+    ) -> Result<T, WrongType> {
+        self.tables[usize::from(db)].row(slot).collection::<C>()?;
+        let typed = |collection: &mut dyn Collection, changes: &mut Changes<'_>| {
+            let collection: &mut dyn Any = collection;
+            edit(collection.downcast_mut().expect("its type was just checked"), changes)
+        };
+        Ok(self.edit_at(db, key, slot, Event::Written, typed).0)
+    }
+
+    /// Also returns whether the row is still there.
+    #[inline]
+    pub(super) fn edit_at<T>(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+        slot: Slot,
+        event: Event,
+        edit: impl FnOnce(&mut dyn Collection, &mut Changes<'_>) -> T,
+    ) -> (T, bool) {
+        let Self { tables, journal, .. } = self;
+        let ((result, changed, void), bytes) = tables[usize::from(db)].update(slot, |row| {
+            let stamp = journal.as_ref().map_or(0, |journal| journal.stamp());
+            let parts = row.parts_mut().expect("the row holds a collection");
+            // Until its elements have an id, the next flush writes all of them anyway.
+            let journal = journal.as_mut().filter(|_| parts.id != 0);
+            let mut changes =
+                Changes { names: journal.map(|it| &mut it.queue.touched), any: false };
+            let result = edit(&mut *parts.collection, &mut changes);
+            let void = parts.collection.is_void();
+            if changes.any {
+                row.set_stamp(stamp);
+            }
+            (result, changes.any, void)
+        });
+        if changed {
+            self.wrote(db, key, bytes, event);
+        }
+        if void {
+            let row = self.take(db, key, slot, event);
+            self.discard(row);
+        }
+        (result, !void)
+    }
+}
