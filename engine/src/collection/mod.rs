@@ -3,6 +3,10 @@
 //! To the log a collection is a *header*, and, once it has outgrown its compact form, a set of
 //! named *elements*. A write then logs the header and only the elements that it changed.
 
+#[cfg(test)]
+pub(crate) mod contract;
+pub mod packed;
+
 use std::any::Any;
 
 use crate::merge::ElementNames;
@@ -112,6 +116,8 @@ pub struct Changes<'a> {
     /// Absent while the log does not need to know.
     pub(crate) names: Option<&'a mut ElementNames>,
     pub(crate) any: bool,
+    #[cfg(test)]
+    pub(crate) reported: Option<contract::Reported>,
 }
 
 impl Changes<'_> {
@@ -129,6 +135,11 @@ impl Changes<'_> {
         self.any = true;
         if let Some(names) = &mut self.names {
             names.push(name);
+        }
+        #[cfg(test)]
+        if let Some(reported) = &mut self.reported {
+            let mut value = Vec::new();
+            reported.push((name.to_vec(), _old(&mut value).then_some(value)));
         }
     }
 }

@@ -92,7 +92,7 @@ impl Shard {
             // Until its elements have an id, the next flush writes all of them anyway.
             let journal = journal.as_mut().filter(|_| parts.id != 0);
             let mut changes =
-                Changes { names: journal.map(|it| &mut it.queue.touched), any: false };
+                Changes { names: journal.map(|it| &mut it.queue.touched), ..Changes::default() };
             let result = edit(&mut *parts.collection, &mut changes);
             let void = parts.collection.is_void();
             if changes.any {
