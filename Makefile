@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help build run test lint bench bench-peers tools settings-doc
+.PHONY: help build run test lint bench bench-peers tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -52,3 +52,6 @@ tools: ## Install the programs that tests need into .tools, unless they are on t
 
 settings-doc: ## Rewrite the table in docs/settings.md from the declared settings
 	UPDATE_DOCS=1 cargo test --locked --package heatsink --lib settings::manual
+
+commands-doc: ## Rewrite the tables in docs/commands.md from the command table
+	UPDATE_DOCS=1 cargo test --locked --package heatsink --lib commands::manual

@@ -1,14 +1,14 @@
 //! What commands know about a connection.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use heatsink_engine::{Db, OwnedKey, Tripwire};
 
 use crate::commands::Resolved;
-use crate::node::ClientCard;
+use crate::node::{ClientCard, Details};
 use crate::protocol::{Batch, Protocol};
-use crate::pubsub::Subscriptions;
+use crate::pubsub::{Kind, Subscriptions};
 use crate::shard_set::ShardSet;
 
 /// An open MULTI.
@@ -27,6 +27,8 @@ pub enum Replies {
     #[default]
     On,
     Off,
+    /// The command that runs now gets none, and nor does the next.
+    SkipNext,
     /// The next command gets none.
     Skip,
 }
@@ -73,6 +75,18 @@ impl Session {
     #[inline]
     pub fn is_plain(&self) -> bool {
         self.multi.is_none() && self.replies == Replies::On && !self.is_listening()
+    }
+
+    /// Brings the card up to date with what the session knows.
+    #[inline]
+    pub fn update_card(&self) -> MutexGuard<'_, Details> {
+        let mut details = self.card.details();
+        (details.db, details.protocol) = (self.db, self.protocol);
+        details.subscriptions = [Kind::Channel, Kind::Pattern, Kind::ShardChannel]
+            .map(|kind| self.subscriptions.of(kind).len());
+        details.queued = self.multi.as_ref().map(|multi| multi.queued.len());
+        details.watched = self.watched.len();
+        details
     }
 
     /// Drops an open MULTI and all watches.

@@ -4,7 +4,9 @@ use heatsink_engine::DATABASES;
 
 use super::Arity::{AtLeast, Exactly};
 use super::error::excerpt;
-use super::{Call, Command, CommandError, Context, Effect, Keys, Outcome, Run, info, parse};
+use super::{
+    Call, Command, CommandError, Context, Effect, Keys, Outcome, Run, info, manual, parse,
+};
 use crate::glob;
 use crate::protocol::{MAX_VALUE_BYTES, Reply};
 use crate::settings::{Engine, SettingError, Settings};
@@ -21,6 +23,7 @@ const CONFIG: &[Command] = &[
         Effect::None,
         Run::Data(info::reset_counters),
     ),
+    manual::help("config|help"),
 ];
 
 /// Redis's settings that tools ask about, with the values that describe this server.

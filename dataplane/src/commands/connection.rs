@@ -3,19 +3,13 @@
 use super::Arity::{AtLeast, Exactly};
 use super::info::REDIS_VERSION;
 use super::parse::{self, Options};
-use super::{Call, Command, CommandError, Context, Flag, Outcome, SessionHandler};
+use super::{Call, Command, CommandError, Context, Flag, Outcome};
 use crate::protocol::{Protocol, Reply};
 use crate::session::Replies;
 
 const AT_ANY_TIME: &[Flag] = &[Flag::Immediate, Flag::WhileSubscribed];
 /// The longest name of a connection or of its library.
 const MAX_LABEL_BYTES: usize = 64 << 10;
-
-/// A single node has no replica to read from, so READONLY and READWRITE have nothing to change.
-const AGREE: SessionHandler = |_, _, reply| {
-    reply.ok();
-    Ok(())
-};
 
 pub const COMMANDS: &[Command] = &[
     Command::keyless("ping", AtLeast(1), ping).with(&[Flag::WhileSubscribed]),
@@ -25,8 +19,8 @@ pub const COMMANDS: &[Command] = &[
     Command::keyless("auth", AtLeast(2), auth),
     Command::keyless("reset", Exactly(1), reset).with(AT_ANY_TIME),
     Command::keyless("quit", AtLeast(1), quit).with(AT_ANY_TIME),
-    Command::keyless("readonly", Exactly(1), AGREE),
-    Command::keyless("readwrite", Exactly(1), AGREE),
+    Command::keyless("readonly", Exactly(1), |cx, _, reply| read_only(true, cx, reply)),
+    Command::keyless("readwrite", Exactly(1), |cx, _, reply| read_only(false, cx, reply)),
 ];
 
 fn ping(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
@@ -140,13 +134,22 @@ fn reset(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     session.end_transaction();
     cx.view.node.channels.unsubscribe_all(cx.view.caller.address, &mut session.subscriptions);
     (session.db, session.replies) = (0, Replies::On);
-    session.card.details().name.clear();
+    let mut details = session.card.details();
+    details.name.clear();
+    (details.read_only, details.no_evict, details.no_touch) = (false, false, false);
     reply.status("RESET");
     Ok(())
 }
 
 fn quit(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     cx.session.quitting = true;
+    reply.ok();
+    Ok(())
+}
+
+/// A single node has no replica to read from, so this only shows in CLIENT LIST.
+fn read_only(on: bool, cx: &mut Context<'_>, reply: &mut Reply) -> Outcome {
+    cx.session.card.details().read_only = on;
     reply.ok();
     Ok(())
 }

@@ -52,7 +52,7 @@ impl Admission {
 impl Context<'_> {
     /// Carries out what was decided for a request that the client sent.
     pub fn dispatch(&mut self, admission: Admission, call: &Call<'_>, reply: &mut Reply) -> Ran {
-        let (mark, replies) = (reply.mark(), self.session.replies);
+        let mark = reply.mark();
         let admission = match admission {
             Admission::Queue => super::transaction::queue(self.session, call),
             decided => decided,
@@ -71,11 +71,12 @@ impl Context<'_> {
                 _ => ran = self.run(call, reply),
             },
         }
-        match (replies, self.session.replies) {
-            (Replies::Skip, Replies::Skip) => self.session.replies = Replies::On,
-            (_, Replies::On) => return ran,
-            _ => {}
-        }
+        self.session.replies = match self.session.replies {
+            Replies::On => return ran,
+            Replies::Off => Replies::Off,
+            Replies::SkipNext => Replies::Skip,
+            Replies::Skip => Replies::On,
+        };
         reply.truncate(mark);
         ran
     }

@@ -4,7 +4,7 @@ use heatsink_engine::{Db, Key};
 
 use super::Arity::{AtLeast, Exactly};
 use super::parse::{self, Options};
-use super::{Call, Command, CommandError, Effect, Gather, Keys, Outcome, Piece, Run, View};
+use super::{Call, Command, CommandError, Effect, Gather, Keys, Outcome, Piece, Run, View, manual};
 use crate::protocol::{Args, Reply};
 
 const fn counting(name: &'static str, effect: Effect, piece: Piece) -> Command {
@@ -29,6 +29,7 @@ const OBJECT: &[Command] = &[
     Command::new("object|refcount", Exactly(3), Keys::At(2), Effect::Read, Run::Data(refcount)),
     Command::new("object|idletime", Exactly(3), Keys::At(2), Effect::Read, Run::Data(untracked)),
     Command::new("object|freq", Exactly(3), Keys::At(2), Effect::Read, Run::Data(untracked)),
+    manual::help("object|help"),
 ];
 
 /// Redis calls a string up to this length embedded.

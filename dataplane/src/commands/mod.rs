@@ -1,5 +1,7 @@
 //! Every command, written once against its arguments and a reply sink.
 
+mod catalog;
+mod client;
 mod config;
 mod connection;
 mod databases;
@@ -12,6 +14,7 @@ mod hot;
 mod info;
 mod keys;
 mod lease;
+mod manual;
 mod notify;
 mod parse;
 mod pubsub;
@@ -28,7 +31,7 @@ pub use dispatch::Admission;
 pub use error::{CommandError, Outcome};
 pub use notify::Class;
 pub use route::{Resolved, Route};
-pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run, SessionHandler};
+pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run};
 pub use view::{Call, Context, Ran, Tally, View};
 
 use crate::protocol::{Mark, Reply};
@@ -48,15 +51,4 @@ fn fail(error: CommandError, mark: Mark, reply: &mut Reply) -> Ran {
     }
     reply.error(error);
     Ran::Replied
-}
-
-/// Replies to `HELP` with each subcommand's usage and what it does.
-fn help(reply: &mut Reply, parent: &str, subcommands: &[(&str, &str)]) -> Outcome {
-    reply.array(1 + subcommands.len() * 2);
-    reply.status(&format!("{parent} <subcommand> [<arg> ...]. Subcommands are:"));
-    for (usage, purpose) in subcommands {
-        reply.status(usage);
-        reply.status(&format!("    {purpose}"));
-    }
-    Ok(())
 }

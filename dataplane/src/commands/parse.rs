@@ -93,6 +93,13 @@ impl<'a> Options<'a> {
         Ok(value)
     }
 
+    /// The next argument, but only if it is an integer.
+    pub fn int_if_any(&mut self) -> Option<i64> {
+        let number = int(self.args.get(self.next)?).ok()?;
+        self.next += 1;
+        Some(number)
+    }
+
     pub fn remaining(&self) -> usize {
         self.args.len().saturating_sub(self.next)
     }

@@ -1,7 +1,9 @@
 //! SUBSCRIBE, PUBLISH and their relatives.
 
 use super::Arity::{AtLeast, Exactly};
-use super::{Arity, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, help};
+use super::{
+    Arity, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, manual,
+};
 use crate::glob;
 use crate::protocol::Reply;
 use crate::pubsub::Kind::{self, Channel, Pattern, ShardChannel};
@@ -47,19 +49,7 @@ const PUBSUB: &[Command] = &[
         reply.count(cx.view.node.channels.count(Pattern));
         Ok(())
     }),
-    command("pubsub|help", Exactly(2), |_, _, reply| {
-        help(
-            reply,
-            "PUBSUB",
-            &[
-                ("CHANNELS [<pattern>]", "List the channels that have a subscriber."),
-                ("NUMSUB [<channel> ...]", "Count the subscribers of each channel."),
-                ("NUMPAT", "Count the patterns that have a subscriber."),
-                ("SHARDCHANNELS [<pattern>]", "List the shard channels that have a subscriber."),
-                ("SHARDNUMSUB [<channel> ...]", "Count the subscribers of each shard channel."),
-            ],
-        )
-    }),
+    manual::help("pubsub|help"),
 ];
 
 /// Confirms each name with a message of its own. A native call, which needs exactly one reply,

@@ -151,6 +151,12 @@ impl Command {
         Self { flags, ..self }
     }
 
+    /// Without the one that stands for the command itself.
+    pub fn subcommands(&self) -> impl Iterator<Item = &'static Self> {
+        let all = if let Run::Subcommands(all) = self.run { all } else { &[] };
+        all.iter().filter(|subcommand| subcommand.name != self.name)
+    }
+
     #[inline]
     pub fn has(&self, flag: Flag) -> bool {
         self.flags.contains(&flag)
@@ -191,6 +197,11 @@ impl Keys {
             }
         };
         range.step_by(step)
+    }
+
+    /// Whether a request names them in its arguments.
+    pub fn are_named(self) -> bool {
+        !matches!(self, Self::None | Self::AllShards | Self::OfSession(_))
     }
 
     /// How many arguments belong to each key.

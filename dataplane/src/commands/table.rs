@@ -7,6 +7,8 @@ use crate::protocol::Args;
 
 /// Every family's commands.
 const FAMILIES: &[&[Command]] = &[
+    super::catalog::COMMANDS,
+    super::client::COMMANDS,
     super::config::COMMANDS,
     super::connection::COMMANDS,
     super::databases::COMMANDS,
@@ -19,6 +21,8 @@ const FAMILIES: &[&[Command]] = &[
     super::server::COMMANDS,
     super::strings::COMMANDS,
     super::strings::counters::COMMANDS,
+    super::strings::lcs::COMMANDS,
+    super::strings::ranges::COMMANDS,
     super::strings::set::COMMANDS,
     super::transaction::COMMANDS,
 ];
@@ -80,4 +84,14 @@ pub fn find(args: Args<'_>) -> Option<&'static Command> {
         return subcommands.iter().find(|it| it.name == command.name).or(Some(command));
     };
     subcommands.iter().find(|it| it.name.split_once('|').is_some_and(|it| is_named(it.1, word)))
+}
+
+/// Every command and every subcommand.
+pub fn with_subcommands() -> impl Iterator<Item = &'static Command> {
+    all().flat_map(|command| std::iter::once(command).chain(command.subcommands()))
+}
+
+/// The command called `name`, or the subcommand called `parent|name`.
+pub fn by_full_name(name: &[u8]) -> Option<&'static Command> {
+    with_subcommands().find(|command| is_named(command.name, name))
 }

@@ -32,6 +32,10 @@ pub struct Details {
     pub queued: Option<usize>,
     pub watched: usize,
     pub parked: bool,
+    pub read_only: bool,
+    pub no_evict: bool,
+    pub no_touch: bool,
+    pub follows_redirects: bool,
     pub last_command: &'static str,
     pub last_active: Millis,
     /// Set by [`Node::kill`](super::Node::kill).

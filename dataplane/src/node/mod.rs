@@ -19,7 +19,7 @@ use crossbeam_utils::CachePadded;
 use hdrhistogram::Histogram;
 
 pub use chain::{Cursor, Ticket};
-pub use clients::{Address, ClientCard, Clients};
+pub use clients::{Address, ClientCard, Clients, Details};
 pub use clock::Clock;
 pub use doorbell::Doorbell;
 

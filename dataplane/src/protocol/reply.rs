@@ -234,6 +234,13 @@ impl Reply {
         self.aggregate(len, b'~', len, Item::Set);
     }
 
+    /// A set of the words whose condition holds.
+    pub fn flags(&mut self, flags: &[(&str, bool)]) {
+        let held = flags.iter().filter(|(_, holds)| *holds);
+        self.set(held.clone().count());
+        held.for_each(|(word, _)| self.status(word));
+    }
+
     /// Begins a map. `len` keys must follow, each with its value.
     pub fn map(&mut self, len: usize) {
         self.aggregate(len, b'%', len * 2, Item::Map);

@@ -14,7 +14,7 @@ use crate::commands::{Call, Resolved};
 use crate::node::Address;
 use crate::partition::Caller;
 use crate::protocol::{Framing, Inbox, Reply};
-use crate::pubsub::{Kind, Publication};
+use crate::pubsub::Publication;
 use crate::session::Session;
 
 /// No more of a connection's requests run while this much of its output waits.
@@ -194,12 +194,8 @@ impl Connection {
     /// Tells `CLIENT LIST` what the connection is doing.
     #[inline]
     pub fn update_card(&self, last: Option<&Call<'_>>, now: Millis) {
-        let (session, mut details) = (&self.session, self.session.card.details());
-        (details.db, details.protocol) = (session.db, session.protocol);
-        details.subscriptions = [Kind::Channel, Kind::Pattern, Kind::ShardChannel]
-            .map(|kind| session.subscriptions.of(kind).len());
-        details.queued = session.multi.as_ref().map(|multi| multi.queued.len());
-        (details.watched, details.parked) = (session.watched.len(), self.parked > 0);
+        let mut details = self.session.update_card();
+        details.parked = self.parked > 0;
         if let Some(call) = last {
             (details.last_command, details.last_active) = (call.name(), now);
         }

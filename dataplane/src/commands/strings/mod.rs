@@ -2,6 +2,8 @@
 
 pub mod counters;
 mod guard;
+pub mod lcs;
+pub mod ranges;
 pub mod set;
 
 use heatsink_engine::{Expiry, Key, Row, Value};
@@ -36,6 +38,11 @@ impl View<'_> {
     #[inline]
     pub fn string(&mut self, key: Key<'_>) -> Outcome<Option<Value<'_>>> {
         string_in(self.get(key))
+    }
+
+    /// An absent key counts as empty.
+    fn string_len(&mut self, key: Key<'_>) -> Outcome<usize> {
+        Ok(self.string(key)?.map_or(0, |value| value.len()))
     }
 }
 
@@ -76,7 +83,7 @@ fn getdel(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn strlen(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(view.string(call.key())?.map_or(0, |value| value.len()));
+    reply.count(view.string_len(call.key())?);
     Ok(())
 }
 
