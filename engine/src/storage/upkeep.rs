@@ -17,9 +17,9 @@ use super::supply::Supply;
 use super::tree::Tree;
 use super::{Seq, checkpoint, os};
 
-/// Beside a busy reactor this leaves checkpoints about 40% of the CPU. With much less they would
+/// Beside a busy reactor this leaves checkpoints about 45% of the CPU. With much less they would
 /// fall behind, and the log would stop until they had caught up.
-const CHECKPOINT_NICENESS: i32 = 2;
+const CHECKPOINT_NICENESS: i32 = 1;
 
 /// Spare segments are removed once the log has taken none for this long.
 const SPARE_LIFETIME: Duration = Duration::from_secs(30);
