@@ -6,6 +6,9 @@ use std::time::Duration;
 use crate::config::FOREVER;
 use crate::{Error, Result};
 
+/// The longest term or wait that the server accepts.
+const DAY: Duration = Duration::from_secs(86_400);
+
 /// How `get_or_load` treats a miss. A [`Duration`] converts to one, as the time to live.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
@@ -52,14 +55,14 @@ impl LoadOptions {
     }
 
     /// How long the server waits for a silent leader before another takes over. The client extends
-    /// the lease for as long as the loader runs. The default is 10 s.
+    /// the lease for as long as the loader runs. The default is 10 s, and the most a day.
     pub fn term(self, term: Duration) -> Self {
-        Self { term: term.min(FOREVER), ..self }
+        Self { term: term.min(DAY), ..self }
     }
 
-    /// How long this caller waits for someone else's load. The default is 30 s.
+    /// How long this caller waits for someone else's load. The default is 30 s, and the most a day.
     pub fn wait(self, wait: Duration) -> Self {
-        Self { wait: wait.min(FOREVER), ..self }
+        Self { wait: wait.min(DAY), ..self }
     }
 
     /// How long a loader may hold up the others. After that it runs on for its own caller alone,

@@ -1,0 +1,13 @@
+//! The client against a real server, through a network that fails, and against a server that lies.
+#![cfg(feature = "tokio")]
+
+mod blocking;
+mod calls;
+mod failures;
+#[cfg(feature = "glommio")]
+mod glommio;
+mod loading;
+mod near_cache;
+mod proxy;
+mod support;
+mod takeover;
