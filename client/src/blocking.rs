@@ -4,9 +4,13 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_lite::future::block_on;
 
 use crate::{Command, IntoConfig, LoadError, LoadOptions, Pipeline, Replies, Reply, Result, net};
+
+/// Inside a tokio task, an exhausted budget would wait for the very thread that is blocked here.
+pub(crate) fn block_on<T>(call: impl Future<Output = T>) -> T {
+    futures_lite::future::block_on(tokio::task::coop::unconstrained(call))
+}
 
 /// A client whose calls block the calling thread. It behaves as [`crate::Client`] does.
 ///

@@ -78,7 +78,7 @@ macro_rules! typed_calls {
         impl crate::blocking::Client {$(
             $(#[$doc])*
             pub fn $name(&self, $($arg: $ty),*) -> Result<$output> {
-                futures_lite::future::block_on(self.inner.$name($($arg),*))
+                crate::blocking::block_on(self.inner.$name($($arg),*))
             }
         )+}
 

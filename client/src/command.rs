@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use heatsink_wire::RequestBuilder;
-use smallvec::SmallVec;
 
 use crate::profile::{Effect, Profile};
 use crate::{Error, NOT_FOUND, Result};
 
 /// From this length on, an argument goes to the socket from where it lies.
 const SHARE_FROM: usize = 16 << 10;
+/// Room for most commands.
+const USUAL_LEN: usize = 120;
 /// In place of a length: the argument is the next one in `shared`.
 const SHARED: u16 = u16::MAX;
 
@@ -25,8 +26,9 @@ const SHARED: u16 = u16::MAX;
 /// ```
 #[derive(Clone)]
 pub struct Command {
-    /// Each argument as a two-byte length and then its bytes. Most commands allocate nothing.
-    packed: SmallVec<[u8; 112]>,
+    /// Each argument as a two-byte length and then its bytes. It is on the heap because a command
+    /// is moved several times on its way, which costs more than one allocation if it is large.
+    packed: Vec<u8>,
     shared: Vec<Bytes>,
     /// What the command adds to a frame, in bytes.
     size: usize,
@@ -39,9 +41,14 @@ impl Command {
     /// A command with this name and no arguments yet. A subcommand is an argument.
     #[inline]
     pub fn new(name: impl AsRef<[u8]>) -> Self {
-        let (packed, shared) = (SmallVec::new(), Vec::new());
-        let mut command = Self { packed, shared, size: 8, effect: None, stores_marker: false };
-        command.push_slice(name.as_ref());
+        Self::named(name.as_ref(), None)
+    }
+
+    #[inline]
+    fn named(name: &[u8], effect: Option<Effect>) -> Self {
+        let (packed, shared) = (Vec::with_capacity(USUAL_LEN), Vec::new());
+        let mut command = Self { packed, shared, size: 8, effect, stores_marker: false };
+        command.push_slice(name);
         command
     }
 
@@ -63,13 +70,13 @@ impl Command {
     /// A command that changes nothing, routed by its first argument.
     #[inline]
     pub(crate) fn read(name: &str) -> Self {
-        Self { effect: Some(Effect::Reads), ..Self::new(name) }
+        Self::named(name.as_bytes(), Some(Effect::Reads))
     }
 
     /// A command that may change the keys that it names, routed by its first argument.
     #[inline]
     pub(crate) fn write(name: &str) -> Self {
-        Self { effect: Some(Effect::Writes), ..Self::new(name) }
+        Self::named(name.as_bytes(), Some(Effect::Writes))
     }
 
     /// Adds an argument that will be stored, and so must not read back as "not found".

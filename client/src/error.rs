@@ -1,5 +1,6 @@
 //! What can go wrong with a call.
 
+use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use heatsink_wire::WireError;
@@ -31,7 +32,7 @@ pub enum Error {
     #[error("the connection was lost: {0}")]
     ConnectionLost(Arc<str>),
     /// The server turned the handshake down, or ended the connection with a complaint.
-    #[error("the server refused the connection: {}", .0.escape_debug())]
+    #[error("the server refused the connection: {}", Printable(.0))]
     Refused(Arc<str>),
     /// The server sent bytes that break the protocol.
     #[error(transparent)]
@@ -81,7 +82,7 @@ impl From<WireError> for Error {
 
 /// An error reply, such as `WRONGTYPE Operation against a key holding the wrong kind of value`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
+#[error("{}", Printable(.0))]
 pub struct ServerError(Arc<str>);
 
 impl ServerError {
@@ -97,5 +98,18 @@ impl ServerError {
     /// What follows the code.
     pub fn message(&self) -> &str {
         self.0.split_once(' ').map_or("", |(_, message)| message)
+    }
+}
+
+/// Text from the other side, with control characters escaped so that it cannot forge a log line or
+/// drive a terminal.
+pub(crate) struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|char| match char.is_control() {
+            true => write!(f, "{}", char.escape_debug()),
+            false => f.write_char(char),
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::FOREVER;
+use crate::error::Printable;
 use crate::{Error, Result};
 
 /// The longest term or wait that the server accepts.
@@ -103,7 +104,7 @@ pub enum LoadError<E> {
     #[error("the loader failed: {0}")]
     Loader(E),
     /// This caller waited for another's loader, which failed with this message.
-    #[error("the load that this caller waited for failed: {}", .0.escape_debug())]
+    #[error("the load that this caller waited for failed: {}", Printable(.0))]
     OtherFailed(Arc<str>),
     /// Another's load outlasted this caller's [`wait`](LoadOptions::wait).
     #[error("another caller is still loading this key; try again, or raise LoadOptions::wait")]

@@ -69,3 +69,13 @@ fn a_refresh_runs_beside_the_reader() {
     };
     assert!((0..15_000).any(is_stored));
 }
+
+#[tokio::test]
+async fn it_works_inside_an_async_task_too() {
+    let server = server(1);
+    let client = Client::connect(patient(server.address())).unwrap();
+    for key in (0..300).map(|key| key.to_string()) {
+        let loaded = client.get_or_load(key, options(), || Ok::<_, String>(Some("fresh")));
+        assert_eq!(loaded, value("fresh"));
+    }
+}

@@ -55,3 +55,14 @@ fn callers_share_one_load_each_with_its_own_deadline() {
         assert_eq!(origin.loads(), 1);
     });
 }
+
+#[test]
+fn without_its_executor_a_client_fails_rather_than_hangs() {
+    let server = server(2);
+    let client = LocalExecutor::default().run(async {
+        let client = Client::connect_glommio(patient(server.address())).await.unwrap();
+        client.ping().await.unwrap();
+        client
+    });
+    assert_eq!(futures_lite::future::block_on(client.get("k")), Err(Error::Closed));
+}
