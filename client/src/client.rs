@@ -63,7 +63,8 @@ impl Client {
     }
 
     /// Connects on the current glommio executor, which must keep running while the client is used.
-    /// Give each executor a client of its own.
+    /// Give each executor a client of its own. Once the executor's thread has ended, calls fail with
+    /// [`Error::Closed`](crate::Error::Closed).
     ///
     /// ```
     /// # use heatsink::settings::{Engine::Memory, Values};

@@ -13,6 +13,9 @@ use super::{Socket, Timer};
 use crate::machine::{Inbox, Outbox};
 use crate::{Command, Config, Error, Result};
 
+/// How much of a RESP error is quoted.
+const MAX_COMPLAINT_LEN: usize = 200;
+
 pub(super) struct Connection<S> {
     socket: S,
     pub inbox: Inbox,
@@ -53,6 +56,12 @@ impl<S: Socket> Connection<S> {
         }
         loop {
             poll_fn(|cx| self.poll_receive(cx)).await?;
+            // A server that is full says so before it knows the protocol, and Redis knows no other.
+            if let Some(line) = self.inbox.space().strip_prefix(b"-") {
+                let line = String::from_utf8_lossy(&line[..line.len().min(MAX_COMPLAINT_LEN)]);
+                let text = format!("{} (check that this is a Heatsink server)", line.trim_end());
+                return Err(Error::Refused(text.into()));
+            }
             if let Some((answer, len)) = Answer::decode(self.inbox.space())? {
                 self.inbox.space().advance(len);
                 return match answer {

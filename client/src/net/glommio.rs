@@ -1,9 +1,10 @@
 //! The client on glommio.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
@@ -27,7 +28,27 @@ pub(crate) async fn connect(config: Config) -> Result<Arc<Node>> {
         }
     })
     .detach();
+    CONNECTED.with_borrow_mut(|nodes| {
+        nodes.retain(|node| node.0.strong_count() > 0);
+        nodes.push(CloseWithThread(Arc::downgrade(&node)));
+    });
     Ok(node)
+}
+
+thread_local! {
+    static CONNECTED: RefCell<Vec<CloseWithThread>> = const { RefCell::new(Vec::new()) };
+}
+
+/// An executor that ends leaks its tasks, so no driver can report that it has stopped. The end of
+/// the thread does, for handles that live on in other threads.
+struct CloseWithThread(Weak<Node>);
+
+impl Drop for CloseWithThread {
+    fn drop(&mut self) {
+        if let Some(node) = self.0.upgrade() {
+            node.close();
+        }
+    }
 }
 
 type Job = Box<dyn FnOnce() + Send>;

@@ -158,7 +158,8 @@ async fn incr_answered_with(reply: Vec<u8>) -> Result<i64, Error> {
 #[tokio::test]
 async fn a_server_of_another_kind_or_version_is_told_apart() {
     for (greeting, named) in [
-        (b"-ERR unknown command\r\n".to_vec(), "does not speak Heatsink's native protocol"),
+        (b"-ERR max number of clients reached\r\n".to_vec(), "max number of clients"),
+        (b"HTTP/1.1 400 Bad Request\r\n".to_vec(), "does not speak Heatsink's native protocol"),
         (greeting(Answer::Refusal("too old\x1b[2J".into())), "too old\\u{1b}[2J"),
     ] {
         let error = Client::connect(patient(liar(greeting, vec![]))).await.unwrap_err();

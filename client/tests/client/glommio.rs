@@ -1,4 +1,4 @@
-use glommio::{LocalExecutor, spawn_local};
+use glommio::{LocalExecutor, LocalExecutorBuilder, spawn_local};
 use heatsink_client::{Bytes, Client, Config, Error, LoadError};
 
 use crate::proxy::{Flow, Proxy};
@@ -59,10 +59,12 @@ fn callers_share_one_load_each_with_its_own_deadline() {
 #[test]
 fn without_its_executor_a_client_fails_rather_than_hangs() {
     let server = server(2);
-    let client = LocalExecutor::default().run(async {
-        let client = Client::connect_glommio(patient(server.address())).await.unwrap();
+    let config = patient(server.address());
+    let executor = LocalExecutorBuilder::default().spawn(async || {
+        let client = Client::connect_glommio(config).await.unwrap();
         client.ping().await.unwrap();
         client
     });
+    let client = executor.unwrap().join().unwrap();
     assert_eq!(futures_lite::future::block_on(client.get("k")), Err(Error::Closed));
 }
