@@ -19,9 +19,9 @@ const SKETCH_SLOTS: usize = 2048;
 /// The size of the filter in front of the table: 4 KB, to stay in the first-level cache.
 const FILTER_WORDS: usize = 512;
 /// A period begins by sampling every request, and widens the gap by one after this many samples.
-const SAMPLES_PER_STRIDE: u64 = 1024;
+const SAMPLES_PER_STRIDE: u64 = 4096;
 /// The widest mean gap between samples, in requests.
-const MAX_STRIDE: u64 = 32;
+const MAX_STRIDE: u64 = 16;
 
 /// Requests in one direction, and their bytes.
 #[derive(Clone, Copy, Default)]
