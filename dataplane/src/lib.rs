@@ -17,6 +17,6 @@ mod server;
 mod session;
 pub mod settings;
 mod shard_set;
-pub mod top;
+mod top;
 
 pub use server::{Failure, Server, StartError, Stopper};

@@ -18,6 +18,7 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(serve::command())
+        .subcommand(crate::top::command())
 }
 
 /// Runs the subcommand that the process's arguments name. The exit code is 1 if it fails, and 2 if
@@ -25,6 +26,7 @@ fn command() -> Command {
 pub fn run() -> ExitCode {
     let outcome = match command().get_matches().subcommand() {
         Some(("serve", flags)) => serve::run(flags),
+        Some(("top", flags)) => crate::top::run(flags).map_err(Failure::from),
         _ => unreachable!("clap admits only the declared subcommands"),
     };
     match outcome {

@@ -12,7 +12,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::thread;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum, value_parser};
+use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum, value_parser};
 use heatsink_client::{HotKey, HotOrder};
 
 use watcher::Watcher;
@@ -22,7 +22,7 @@ const DEFAULT_COUNT: u16 = 20;
 
 /// Show a server's hot keys and load
 #[derive(Args, Debug)]
-pub struct Options {
+struct Options {
     /// The server's name or address
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
@@ -89,8 +89,13 @@ pub enum Error {
     Output(#[from] io::Error),
 }
 
+pub fn command() -> Command {
+    Options::augment_args(Command::new("top"))
+}
+
 /// Shows the live view on a terminal. Anything else gets one report, or with `--json` a stream.
-pub fn run(options: &Options) -> Result<(), Error> {
+pub fn run(flags: &ArgMatches) -> Result<(), Error> {
+    let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
     let mut watcher = Watcher::connect(&options.host, options.port)?;
     let interval = Duration::from_millis(options.interval_ms);
     if !options.once && !options.json && io::stdout().is_terminal() {

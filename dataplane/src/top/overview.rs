@@ -38,7 +38,7 @@ impl Info<'_> {
     }
 
     /// A number in a line such as `core0:requests=1,keys=2`.
-    fn part<N: std::str::FromStr>(&self, name: &str, part: &str) -> Result<N, Error> {
+    fn part(&self, name: &str, part: &str) -> Result<u64, Error> {
         let mut parts = self.0.get(name).into_iter().flat_map(|line| line.split(','));
         let text = parts.find_map(|text| text.strip_prefix(part)?.strip_prefix('='));
         text.and_then(|text| text.parse().ok()).ok_or_else(|| Error::Info(format!("{name} {part}")))
@@ -100,10 +100,10 @@ pub struct Merge {
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Latency {
-    pub p50: f64,
-    pub p99: f64,
-    pub p999: f64,
-    pub max: f64,
+    pub p50: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub max: u64,
 }
 
 #[derive(Serialize)]
@@ -207,7 +207,7 @@ pub mod tests {
             "cross_core_requests_per_sec": 0,
             "merge":
                 {"writes_per_sec": 3000, "rows_per_sec": 10, "flushes_per_sec": 10, "ratio": 300.0},
-            "latency_usec": {"p50": 10.0, "p99": 80.0, "p999": 1500.0, "max": 2000.0},
+            "latency_usec": {"p50": 10, "p99": 80, "p999": 1500, "max": 2000},
             "cores": [{"requests_per_sec": 4000, "busy": 0.25, "connections": 3, "keys": 9}],
             "keys": [],
         });

@@ -50,8 +50,8 @@ fn bytes(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &[" B", " KB", " MB", " GB"])
 }
 
-fn micros(micros: f64) -> String {
-    scaled(micros, 1000.0, &[" µs", " ms", " s"])
+fn micros(micros: u64) -> String {
+    scaled(micros as f64, 1000.0, &[" µs", " ms", " s"])
 }
 
 /// The headings of [`key_figures`].
@@ -120,6 +120,6 @@ mod tests {
     fn numbers_keep_three_digits() {
         let shown = [0, 999, 1000, 9996, 99_960, 999_600, 12_345_678].map(count);
         assert_eq!(shown, ["0", "999", "1.00k", "10.0k", "100k", "1.00M", "12.3M"]);
-        assert_eq!([bytes(50 << 20), micros(1500.0)], ["50.0 MB", "1.50 ms"]);
+        assert_eq!([bytes(50 << 20), micros(1500)], ["50.0 MB", "1.50 ms"]);
     }
 }

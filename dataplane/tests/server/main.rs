@@ -3,3 +3,5 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test and its helpers fail")]
 
 pub mod harness;
+mod hot;
+mod top;
