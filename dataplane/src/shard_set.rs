@@ -3,7 +3,7 @@
 use crate::settings::MAX_CORES;
 
 /// The shard that owns `key` on a node of `shards` cores.
-#[inline]
+#[inline(always)]
 pub fn shard_of(key: &[u8], shards: usize) -> usize {
     if shards == 1 { 0 } else { heatsink_wire::core_of(heatsink_wire::bucket(key), shards) }
 }

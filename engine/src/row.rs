@@ -344,7 +344,7 @@ impl Row {
     #[inline]
     pub(crate) fn prefetch(&self) {
         for offset in [0, 64, 95] {
-            prefetch(self.0.as_ptr().cast::<u8>().wrapping_add(offset));
+            prefetch(self.0.addr().get() + offset);
         }
     }
 }
@@ -373,8 +373,9 @@ impl Drop for Row {
     }
 }
 
-#[inline]
-fn prefetch(address: *const u8) {
+#[inline(always)]
+pub(crate) fn prefetch(address: usize) {
+    let address = ptr::without_provenance::<u8>(address);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe {

@@ -7,7 +7,7 @@
 use hashbrown::HashTable;
 
 use crate::key::Key;
-use crate::row::{Millis, Row, Value};
+use crate::row::{self, Millis, Row, Value};
 
 /// A segment with this many slots splits instead of growing.
 const SEGMENT_SLOTS: usize = 1024;
@@ -30,6 +30,9 @@ fn rehash(row: &Row) -> u64 {
 #[derive(Clone)]
 struct Segment {
     rows: HashTable<Row>,
+    /// Where hashbrown keeps its tags, with the slots below them, as of the last insertion. It is
+    /// used only to prefetch, so being wrong costs only time.
+    tags: usize,
     /// How many leading bits of their position all its rows share.
     depth: u32,
     /// No row here has an earlier deadline.
@@ -85,7 +88,7 @@ pub(crate) struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        let segment = Segment { rows: HashTable::new(), depth: 0, soonest: Millis::MAX };
+        let segment = Segment { rows: HashTable::new(), tags: 0, depth: 0, soonest: Millis::MAX };
         let totals = Totals::default();
         Self {
             directory: vec![0],
@@ -113,15 +116,26 @@ impl Table {
         self.directory[self.entry_of(position)] as usize
     }
 
-    #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        let rows = &self.segments[self.segment_of(position(hash))].rows;
-        if let Some(row) = rows.find(hash, |_| true) {
-            row.prefetch();
-        }
+    /// The first step of a prefetch: starts loading the tag and the slot where a search for `hash`
+    /// begins. It waits for neither, so the misses of many calls overlap.
+    #[inline(always)]
+    pub fn prefetch_slot(&self, hash: u64) {
+        let Segment { rows, tags, .. } = &self.segments[self.segment_of(position(hash))];
+        let home = hash as usize & (rows.num_buckets() - 1);
+        row::prefetch(tags.wrapping_add(home));
+        row::prefetch(tags.wrapping_sub((home + 1) * size_of::<Row>()));
     }
 
-    #[inline]
+    /// The second step: starts loading each row that a key with this hash may have.
+    #[inline(always)]
+    pub fn prefetch_row(&self, hash: u64) {
+        self.segments[self.segment_of(position(hash))].rows.find(hash, |row| {
+            row.prefetch();
+            false
+        });
+    }
+
+    #[inline(always)]
     pub fn find(&self, key: Key<'_>) -> Option<(Slot, &Row)> {
         let segment = self.segment_of(position(key.hash));
         let rows = &self.segments[segment].rows;
@@ -195,6 +209,7 @@ impl Table {
         }
         let half = || Segment {
             rows: HashTable::with_capacity(SEGMENT_SLOTS * 7 / 8),
+            tags: 0,
             depth,
             soonest: Millis::MAX,
         };
@@ -301,7 +316,10 @@ impl Table {
 impl Segment {
     fn insert(&mut self, hash: u64, row: Row) -> usize {
         self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
-        self.rows.insert_unique(hash, row, rehash).bucket_index()
+        let entry = self.rows.insert_unique(hash, row, rehash);
+        let index = entry.bucket_index();
+        self.tags = std::ptr::from_ref(entry.get()).addr() + (index + 1) * size_of::<Row>();
+        index
     }
 
     fn shrink_if_sparse(&mut self) {

@@ -248,6 +248,9 @@ impl<'a> Generator<'a> {
         if !self.ring.has_work() {
             let mut last = Instant::now();
             while !self.ring.has_work() && last < until {
+                // The kernel finishes disk writes on whichever CPU takes the interrupt. Spinning
+                // here would hold a server's sync back for a whole time slice.
+                std::thread::yield_now();
                 let now = Instant::now();
                 if now - last < LONGEST_POLL {
                     polled += now - last;

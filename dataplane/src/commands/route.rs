@@ -35,7 +35,7 @@ pub struct Resolved {
 impl Resolved {
     /// Resolves a request on a node of `shards` cores. One that cannot run gets a command that
     /// says why.
-    #[inline]
+    #[inline(always)]
     pub fn new(args: Args<'_>, shards: usize) -> Self {
         let command = table::find(args).unwrap_or(&refusals::UNKNOWN);
         if !command.arity.allows(args.len()) {

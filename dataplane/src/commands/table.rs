@@ -28,25 +28,38 @@ const FAMILIES: &[&[Command]] = &[
 ];
 
 const SLOTS: usize = 2048;
-const LONGEST_NAME: usize = 32;
 
 /// Open addressing, kept sparse so that a lookup nearly always ends at its first slot.
-static INDEX: LazyLock<[Option<&'static Command>; SLOTS]> = LazyLock::new(|| {
+static INDEX: LazyLock<[Option<(u64, &'static Command)>; SLOTS]> = LazyLock::new(|| {
     let mut index = [None; SLOTS];
     for command in all() {
-        let mut slot = first_slot(command.name.as_bytes());
+        let digest = digest(command.name.as_bytes());
+        let mut slot = first_slot(digest);
         while index[slot].is_some() {
             slot = (slot + 1) % SLOTS;
         }
-        index[slot] = Some(command);
+        index[slot] = Some((digest, command));
     }
     index
 });
 
-#[inline]
-fn first_slot(name: &[u8]) -> usize {
-    let folded = name.iter().fold(0u64, |hash, byte| hash.rotate_left(7) ^ u64::from(byte | 0x20));
-    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
+/// The ends of a name in lower case: all of it, if it has at most eight bytes.
+#[inline(always)]
+fn digest(name: &[u8]) -> u64 {
+    let bytes = match (name.first_chunk::<4>(), name.last_chunk::<4>(), name) {
+        (Some(&[a, b, c, d]), Some(&[e, f, g, h]), _) => [a, b, c, d, e, f, g, h],
+        (.., [first, .., last]) => [*first, name[1], *last, 0, 0, 0, 0, 0],
+        _ => [0; 8],
+    };
+    let each = |byte| u64::from_ne_bytes([byte; 8]);
+    let (word, seven_bits) = (u64::from_le_bytes(bytes), u64::from_le_bytes(bytes) & each(0x7f));
+    let capitals = (seven_bits + each(0x80 - b'A')) & !(seven_bits + each(0x7f - b'Z')) & !word;
+    word | (capitals & each(0x80)) >> 2
+}
+
+#[inline(always)]
+fn first_slot(digest: u64) -> usize {
+    (digest.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
 }
 
 #[inline]
@@ -61,12 +74,16 @@ pub fn all() -> impl Iterator<Item = &'static Command> {
 }
 
 /// The command called `name`, in any case.
-#[inline]
+#[inline(always)]
 pub fn named(name: &[u8]) -> Option<&'static Command> {
-    let mut slot = first_slot(&name[..name.len().min(LONGEST_NAME)]);
+    let wanted = digest(name);
+    let mut slot = first_slot(wanted);
     loop {
-        let command = INDEX[slot]?;
-        if is_named(command.name, name) {
+        let (digest, command) = INDEX[slot]?;
+        if digest == wanted
+            && command.name.len() == name.len()
+            && (name.len() <= 8 || is_named(command.name, name))
+        {
             return Some(command);
         }
         slot = (slot + 1) % SLOTS;
@@ -74,12 +91,20 @@ pub fn named(name: &[u8]) -> Option<&'static Command> {
 }
 
 /// The command or subcommand that a request names.
-#[inline]
+#[inline(always)]
 pub fn find(args: Args<'_>) -> Option<&'static Command> {
     let command = named(args.at(0))?;
-    let Run::Subcommands(subcommands) = command.run else {
-        return Some(command);
-    };
+    match command.run {
+        Run::Subcommands(subcommands) => find_subcommand(command, subcommands, args),
+        _ => Some(command),
+    }
+}
+
+fn find_subcommand(
+    command: &'static Command,
+    subcommands: &'static [Command],
+    args: Args<'_>,
+) -> Option<&'static Command> {
     let Some(word) = args.get(1) else {
         return subcommands.iter().find(|it| it.name == command.name).or(Some(command));
     };

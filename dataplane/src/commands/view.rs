@@ -117,7 +117,7 @@ impl View<'_> {
     }
 
     /// [`Shard::get`] in the selected database.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, key: Key<'_>) -> Option<&Row> {
         let db = self.db;
         self.shard(key).get(db, key)
@@ -200,7 +200,7 @@ impl View<'_> {
     }
 
     /// Runs a command that needs no session, and writes its reply or its error.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
         let command = call.resolved.command;
         let (mark, size) = (reply.mark(), reply.size());
@@ -219,7 +219,7 @@ impl View<'_> {
         outcome.map_or_else(|error| super::fail(error, mark, reply), |()| Ran::Replied)
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, call: &Call<'_>, reply_bytes: usize) {
         let command = call.resolved.command;
         let (write, bytes) = (command.writes(), call.args.size() + reply_bytes);
@@ -227,7 +227,11 @@ impl View<'_> {
             let key = call.key();
             return self.tally.counter.record(key.hash, self.db, key.bytes, write, bytes);
         }
-        let positions = command.keys.positions(call.args);
+        self.count_each_key(call, write, bytes);
+    }
+
+    fn count_each_key(&mut self, call: &Call<'_>, write: bool, bytes: usize) {
+        let positions = call.resolved.command.keys.positions(call.args);
         let share = bytes / positions.len().max(1);
         for key in positions.map(|at| call.key_at(at)) {
             self.tally.counter.record(key.hash, self.db, key.bytes, write, share);
@@ -249,7 +253,9 @@ impl View<'_> {
         while positions.len() > 0 {
             let window = &mut window[..positions.len().min(super::PREFETCH)];
             window.iter_mut().zip(&mut positions).for_each(|(it, at)| *it = (at, call.key_at(at)));
-            window.iter().for_each(|&(_, key)| self.shard(key).prefetch(db, key.hash));
+            if let [Some(only)] = self.partitions {
+                only.data.prefetch(window.iter().map(|(_, key)| (db, key.hash)));
+            }
             for &mut (at, key) in window {
                 sum +=
                     self.run_piece(piece, command.writes(), key, call.args.slice(at, step), reply);

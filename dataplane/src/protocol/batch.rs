@@ -1,6 +1,6 @@
 //! Decoded requests, whose arguments stay where they arrived.
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 /// Where an argument is in a batch's bytes.
 #[derive(Clone, Copy, Debug)]
@@ -126,6 +126,11 @@ impl<T> Batch<T> {
     #[inline]
     pub fn note(&self, index: usize) -> &T {
         &self.requests[index].note
+    }
+
+    #[inline]
+    pub fn notes(&self, indexes: Range<usize>) -> impl Iterator<Item = &T> + Clone {
+        self.requests[indexes].iter().map(|request| &request.note)
     }
 
     /// Adds a copy of a request.

@@ -65,7 +65,7 @@ impl<T> Inbox<T> {
 
     /// Replaces the requests that have run with the next ones, and gives each its `note`. An error
     /// comes only once every request before it has been handed out.
-    #[inline]
+    #[inline(never)]
     pub fn decode(
         &mut self,
         framing: Framing,

@@ -72,7 +72,7 @@ impl Reply {
     }
 
     /// Writes a RESP line of `kind` and a number.
-    #[inline]
+    #[inline(always)]
     fn line(&mut self, kind: u8, number: i64) {
         let digit = |number: i64| b'0' + number as u8;
         match number {
@@ -81,11 +81,16 @@ impl Reply {
                 let line = [kind, digit(number / 10), digit(number % 10), b'\r', b'\n'];
                 self.bytes.extend_from_slice(&line);
             }
-            _ => self.text_line(kind, itoa::Buffer::new().format(number).as_bytes()),
+            _ => self.long_line(kind, number),
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn long_line(&mut self, kind: u8, number: i64) {
+        self.text_line(kind, itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    #[inline(always)]
     fn text_line(&mut self, kind: u8, text: &[u8]) {
         self.bytes.push(kind);
         self.bytes.extend_from_slice(text);
@@ -106,7 +111,7 @@ impl Reply {
     }
 
     /// A short word of the server's own, never a user's text.
-    #[inline]
+    #[inline(always)]
     pub fn status(&mut self, text: &str) {
         if self.is_native() {
             self.items.push(Item::Status(text.len() as u32));
@@ -172,7 +177,7 @@ impl Reply {
     }
 
     /// A stored string. A large one is not copied.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, value: Value<'_>) {
         let native = self.is_native();
         match native {
@@ -193,7 +198,7 @@ impl Reply {
         self.shared_size += bytes.len();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value_or_nil(&mut self, value: Option<Value<'_>>) {
         match value {
             Some(value) => self.value(value),

@@ -15,7 +15,7 @@ pub(super) struct Partial {
 }
 
 /// Takes one request from `cursor` on, and returns whether all of it was there.
-#[inline]
+#[inline(always)]
 pub(super) fn decode<T>(
     batch: &mut Batch<T>,
     cursor: &mut usize,

@@ -96,7 +96,9 @@ impl Part {
             for index in group.requests.clone() {
                 if index % PREFETCH == 0 {
                     let shard = view.shards().next().expect("the view has one shard");
-                    ahead.by_ref().take(PREFETCH).for_each(|(db, hash)| shard.prefetch(db, hash));
+                    let mut window = [(0, 0); PREFETCH];
+                    let len = window.iter_mut().zip(&mut ahead).map(|(it, key)| *it = key).count();
+                    shard.prefetch(window[..len].iter().copied());
                 }
                 view.caller.request = batch.id(index);
                 results.run(view, &Call::of(batch, index));

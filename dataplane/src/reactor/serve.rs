@@ -73,7 +73,7 @@ impl Reactor {
                 self.hashes.extend(here.map(|note| (connection.session.db, note.hash)));
             }
         }
-        self.hashes.iter().for_each(|&(db, hash)| partition.data.prefetch(db, hash));
+        partition.data.prefetch(self.hashes.iter().copied());
     }
 
     /// The connection's inbox, if it can run and has a whole request.
@@ -173,7 +173,7 @@ impl Reactor {
         stop
     }
 
-    #[inline]
+    #[inline(never)]
     fn prefetch(
         &self,
         session: &Session,
@@ -181,15 +181,21 @@ impl Reactor {
         end: usize,
         holding: &Holding<'_>,
     ) {
-        for note in (inbox.next..end).map(|index| inbox.batch.note(index)) {
-            let Route::Shard(shard) = note.route else { continue };
-            let partition = match holding {
-                Holding::Own if usize::from(shard) == self.core => &self.own[0],
-                Holding::Own => continue,
-                Holding::Loan(_, partitions) => &partitions[usize::from(shard)],
-            };
-            if let Some(partition) = partition {
-                partition.data.prefetch(session.db, note.hash);
+        let load = |shard: usize, partition: &Option<Box<Partition>>| {
+            let here = inbox
+                .batch
+                .notes(inbox.next..end)
+                .filter(|it| it.route == Route::Shard(shard as u16));
+            partition
+                .iter()
+                .for_each(|it| it.data.prefetch(here.clone().map(|it| (session.db, it.hash))));
+        };
+        match holding {
+            // A lone request has nothing to overlap with.
+            _ if end - inbox.next < 2 => {}
+            Holding::Own => load(self.core, &self.own[0]),
+            Holding::Loan(shards, partitions) => {
+                shards.iter().for_each(|it| load(it, &partitions[it]))
             }
         }
     }
@@ -206,7 +212,7 @@ impl Reactor {
 
     /// The common case of [`run_one`](Self::run_one), in a loop of its own: data commands for
     /// this core's shard, from a session and a node in no special state.
-    #[inline]
+    #[inline(never)]
     fn run_plain(
         &mut self,
         connection: &mut Connection,

@@ -69,14 +69,15 @@ impl Shard {
         self.now = self.now.max(now);
     }
 
-    /// Starts loading the row that a key with this hash probably has.
+    /// Starts loading the rows of a few dozen keys, each given by its database and hash.
     #[inline]
-    pub fn prefetch(&self, db: Db, hash: u64) {
-        self.tables[usize::from(db)].prefetch(hash);
+    pub fn prefetch(&self, keys: impl Iterator<Item = (Db, u64)> + Clone) {
+        keys.clone().for_each(|(db, hash)| self.tables[usize::from(db)].prefetch_slot(hash));
+        keys.for_each(|(db, hash)| self.tables[usize::from(db)].prefetch_row(hash));
     }
 
     /// Finds a live row, and removes an expired one.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, db: Db, key: Key<'_>) -> Option<Slot> {
         let Some((slot, row)) = self.tables[usize::from(db)].find(key) else {
             if let Some(journal) = &mut self.journal {
@@ -150,7 +151,7 @@ impl Shard {
     }
 
     /// The key's row, unless it is absent or expired.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, db: Db, key: Key<'_>) -> Option<&Row> {
         let slot = self.find(db, key)?;
         Some(self.tables[usize::from(db)].row(slot))

@@ -35,7 +35,7 @@ fn string_in(row: Option<&Row>) -> Outcome<Option<Value<'_>>> {
 
 impl View<'_> {
     /// The string that a key holds in the selected database.
-    #[inline]
+    #[inline(always)]
     pub fn string(&mut self, key: Key<'_>) -> Outcome<Option<Value<'_>>> {
         string_in(self.get(key))
     }
