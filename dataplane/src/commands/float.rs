@@ -47,10 +47,6 @@ fn finite(prefix: &str, text: &str, radix: u32, marker: char) -> Option<LongDoub
     let exponent = exponent.parse::<i64>().ok().filter(|&it| it <= MAX_EXPONENT)?;
     let shift = fraction.len() as i64 * if radix == 16 { 4 } else { 1 };
     let exponent = if negative { -exponent } else { exponent } - shift;
-    // The library saturates exponents, and beyond these bounds no digits bring one back in range.
-    if !(-32_000..=17_000).contains(&exponent) {
-        return None;
-    }
     let number: LongDouble = format!("{prefix}{digits}{marker}{exponent}").parse().ok()?;
     number.is_finite_non_zero().then_some(number)
 }

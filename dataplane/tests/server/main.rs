@@ -5,3 +5,6 @@
 pub mod harness;
 mod hot;
 mod top;
+
+mod commands;
+mod differential;

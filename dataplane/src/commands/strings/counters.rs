@@ -164,8 +164,8 @@ struct Bounded<'a> {
 }
 
 impl<'a> Bounded<'a> {
-    /// Unlike SET, it takes no option twice, and checks each number as it comes.
-    fn parse(call: &Call<'a>, now: u64) -> Outcome<Self> {
+    /// Unlike SET, it takes no option twice.
+    fn parse(call: &Call<'a>) -> Outcome<Self> {
         let (mut it, mut options) = (Self::default(), Options::new(call.args, 2));
         while let Some(keyword) = options.keyword() {
             let unsaid = it.lifetime == Lifetime::Unsaid;
@@ -187,10 +187,7 @@ impl<'a> Bounded<'a> {
                     it.keep_deadline = true;
                 }
                 "persist" if unsaid && !it.keep_deadline => it.lifetime = Lifetime::Persist,
-                word if unsaid => {
-                    it.lifetime.read(word, &mut options)?;
-                    it.lifetime.expiry(Expiry::Keep, now, call)?;
-                }
+                word if unsaid => it.lifetime.read(word, &mut options)?,
                 _ => return Err(CommandError::Syntax),
             }
         }
@@ -247,7 +244,7 @@ impl<'a> Bounded<'a> {
 }
 
 fn increx(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    let bounded = Bounded::parse(call, view.now)?;
+    let bounded = Bounded::parse(call)?;
     match bounded.step.unwrap_or(Step::Int(1)) {
         Step::Int(step) => bounded.add(step, view, call, reply),
         Step::Float(step) => bounded.add(step, view, call, reply),

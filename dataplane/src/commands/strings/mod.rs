@@ -64,14 +64,12 @@ fn getex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             other => lifetime.read(other, &mut options)?,
         }
     }
-    let expiry = lifetime.expiry(Expiry::Keep, view.now, call);
-    let value = view.string(call.key())?;
-    reply.value_or_nil(value);
+    let expiry = lifetime.expiry(Expiry::Keep, view.now, call)?;
+    get(view, call, reply)?;
     match expiry {
-        Err(error) if value.is_some() => return Err(error),
-        Err(_) | Ok(Expiry::Keep) => {}
-        Ok(Expiry::Never) => _ = view.persist(call.key()),
-        Ok(Expiry::At(deadline)) => view.expire(call.key(), deadline),
+        Expiry::Keep => {}
+        Expiry::Never => _ = view.persist(call.key()),
+        Expiry::At(deadline) => view.expire(call.key(), deadline),
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod child;
 mod client;
+mod native;
 mod peer;
 mod process;
 mod server;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use child::{deny_io_uring, drop_root, limit_open_files};
 pub use client::{Client, encode};
 pub use heatsink::settings::Engine;
+pub use native::NativeClient;
 pub use peer::{Peer, Tool};
 pub use process::{Finished, Process};
 pub use server::{Launch, Server};
