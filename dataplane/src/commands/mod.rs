@@ -37,7 +37,7 @@ pub use view::{Call, Context, Ran, Tally, View};
 use crate::protocol::{Mark, Reply};
 
 /// How many keys are prefetched together, so that their cache misses overlap.
-pub const PREFETCH: usize = 32;
+pub const PREFETCH: usize = 64;
 
 /// The most that one command may copy into its reply.
 pub const MAX_REPLY_BYTES: usize = 1 << 30;

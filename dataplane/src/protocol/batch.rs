@@ -147,7 +147,7 @@ impl<T> Batch<T> {
     }
 
     /// Ends a request whose arguments are the spans from `first_span` on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, first_span: usize, id: u32, note: impl FnOnce(Args<'_>) -> T) {
         let args = Args::new(&self.bytes, &self.spans[first_span..]);
         let (argc, note) = (args.len() as u32, note(args));

@@ -18,6 +18,8 @@ pub struct Inbox<T> {
     pub batch: Batch<T>,
     /// The first request of `batch` that has not run.
     pub next: usize,
+    /// The rows of the requests before this one have been prefetched.
+    pub prefetched: usize,
     /// The first byte that the decoder has not taken.
     cursor: usize,
     partial: resp::Partial,
@@ -25,7 +27,13 @@ pub struct Inbox<T> {
 
 impl<T> Default for Inbox<T> {
     fn default() -> Self {
-        Self { batch: Batch::default(), next: 0, cursor: 0, partial: resp::Partial::default() }
+        Self {
+            batch: Batch::default(),
+            next: 0,
+            prefetched: 0,
+            cursor: 0,
+            partial: resp::Partial::default(),
+        }
     }
 }
 
@@ -95,7 +103,7 @@ impl<T> Inbox<T> {
         let finished = batch.requests.last().map_or(0, |last| last.first_span + last.argc);
         batch.spans.drain(..finished as usize);
         batch.requests.clear();
-        self.next = 0;
+        (self.next, self.prefetched) = (0, 0);
         partial.first_span = 0;
         let spent = batch.spans.first().map_or(*cursor, |span| span.start as usize);
         // Moving the rest only when it is the smaller half keeps a long backlog linear.

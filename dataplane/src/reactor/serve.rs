@@ -65,12 +65,14 @@ impl Reactor {
                 && let (true, Some(framing)) = (connection.can_run(), connection.framing)
                 && let Some(inbox) = &mut connection.inbox
                 && !inbox.has_request()
-                && inbox.undecoded().len() <= 512
+                && inbox.undecoded().len() <= 2048
                 && inbox.decode(framing, |args| Resolved::new(args, shards)).is_ok()
             {
-                let notes = (0..inbox.batch.len().min(4)).map(|index| inbox.batch.note(index));
+                let notes =
+                    (0..inbox.batch.len().min(PREFETCH / 2)).map(|index| inbox.batch.note(index));
                 let here = notes.filter(|note| note.route == Route::Shard(self.core as u16));
                 self.hashes.extend(here.map(|note| (connection.session.db, note.hash)));
+                inbox.prefetched = PREFETCH / 2;
             }
         }
         partition.data.prefetch(self.hashes.iter().copied());
@@ -191,8 +193,7 @@ impl Reactor {
                 .for_each(|it| it.data.prefetch(here.clone().map(|it| (session.db, it.hash))));
         };
         match holding {
-            // A lone request has nothing to overlap with.
-            _ if end - inbox.next < 2 => {}
+            Holding::Own if end <= inbox.prefetched => {}
             Holding::Own => load(self.core, &self.own[0]),
             Holding::Loan(shards, partitions) => {
                 shards.iter().for_each(|it| load(it, &partitions[it]))
