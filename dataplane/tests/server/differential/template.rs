@@ -107,6 +107,7 @@ impl Generator {
                 self.one_of("0 -1 -9223372036854775808")
             }
             ("secs" | "millis" | "unixsecs", 3) => self.one_of("9223372036854775807"),
+            ("unixmillis", 3) => self.one_of("9223372036854775000"),
             ("unixsecs" | "unixmillis", 4..6) => self.one_of("1 1000000000"),
             ("secs", _) => self.unused_span_secs().to_string(),
             ("millis", _) => (self.unused_span_secs() * 1000).to_string(),
