@@ -13,6 +13,7 @@ use crate::shard_set::{ShardSet, shard_of};
 const MAX_QUEUED_BYTES: usize = 1 << 30;
 const MAX_QUEUED_COMMANDS: usize = 10_000_000;
 const MAX_WATCHED_KEYS: usize = 1_000_000;
+const REPLY_DROPPED: &str = "ERR the command ran, but EXEC's reply is past the limit of 1 GB";
 
 pub const COMMANDS: &[Command] = &[
     Command::new("multi", Exactly(1), Keys::None, Effect::None, Run::Session(multi))
@@ -107,8 +108,15 @@ fn exec(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     }
     let may_park = std::mem::replace(&mut cx.view.caller.may_park, false);
     reply.array(multi.queued.len());
+    let limit = reply.bytes.len() + super::MAX_REPLY_BYTES;
     for index in 0..multi.queued.len() {
+        let (mark, start) = (reply.mark(), reply.bytes.len());
         cx.run(&Call::of(&multi.queued, index), reply);
+        // Every command has to run, but a reply that is longer than this error can be dropped.
+        if reply.bytes.len() > limit.max(start + REPLY_DROPPED.len()) {
+            reply.truncate(mark);
+            reply.error(REPLY_DROPPED);
+        }
     }
     cx.view.caller.may_park = may_park;
     Ok(())
