@@ -3,6 +3,7 @@
 //! [`Server`] runs a node inside the calling process, as `heatsink serve` does.
 
 pub mod background;
+mod blocking;
 pub mod cli;
 mod commands;
 mod glob;

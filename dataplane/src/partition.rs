@@ -2,9 +2,11 @@
 
 use heatsink_engine::Shard;
 
+use crate::blocking::Waiters;
 use crate::lease::Leases;
 use crate::node::Address;
 use crate::protocol::{Protocol, Reply};
+use crate::pubsub::Publication;
 
 /// Who sent a request, and how to answer it later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +17,16 @@ pub struct Caller {
     pub request: u32,
     /// False inside MULTI, where a command that would wait has to answer at once.
     pub may_park: bool,
+}
+
+impl Caller {
+    /// Stands in for a client where a core acts by itself. No connection has this id.
+    pub const NOBODY: Self = Self {
+        address: Address { core: 0, slot: 0, client: 0 },
+        protocol: Protocol::Resp2,
+        request: 0,
+        may_park: true,
+    };
 }
 
 /// The reply to a request that was parked.
@@ -35,12 +47,21 @@ impl Answer {
 pub struct Partition {
     pub data: Shard,
     pub leases: Leases,
+    pub waiters: Waiters,
     /// They go out once everything that the shard has shown so far is committed.
     pub answers: Vec<Answer>,
+    /// Messages about writes that a loan made for waiters. They go out with the answers.
+    pub publications: Vec<Publication>,
 }
 
 impl Partition {
     pub fn new(data: Shard) -> Box<Self> {
-        Box::new(Self { data, leases: Leases::new(), answers: Vec::new() })
+        Box::new(Self {
+            data,
+            leases: Leases::new(),
+            waiters: Waiters::default(),
+            answers: Vec::new(),
+            publications: Vec::new(),
+        })
     }
 }

@@ -34,37 +34,62 @@ pub(crate) enum Event {
     DeletedAbsent,
 }
 
+/// Who has asked to be told of a key's next change. Each has claims of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claimant {
+    /// Is told of a write or a delete, even one that finds nothing, but not of expiry.
+    Lease,
+    /// Is told of a write, a delete that finds something, or expiry.
+    Waiter,
+}
+
+impl Claimant {
+    const ALL: [Self; 2] = [Self::Lease, Self::Waiter];
+
+    fn minds(self, event: Event) -> bool {
+        match self {
+            Self::Lease => event != Event::Expired,
+            Self::Waiter => event != Event::DeletedAbsent,
+        }
+    }
+}
+
+/// One of something for each [`Claimant`].
+type ByClaimant<T> = [T; Claimant::ALL.len()];
+
 struct Interest {
     key: OwnedKey,
     wire: Option<Tripwire>,
     /// Whether the wire guards a copy on another core.
     copied: bool,
-    claimed: bool,
+    claimed: ByClaimant<bool>,
 }
 
 impl Interest {
     /// Returns whether anyone is still interested.
-    fn on(&mut self, event: Event, broken: &mut Vec<OwnedKey>) -> bool {
+    fn on(&mut self, event: Event, broken: &mut ByClaimant<Vec<OwnedKey>>) -> bool {
         if let Some(wire) = self.wire.take_if(|_| event != Event::DeletedAbsent) {
             wire.0.store(true, Ordering::SeqCst);
             self.copied = false;
         }
-        if self.claimed && event != Event::Expired {
-            self.claimed = false;
-            broken.push(self.key.clone());
+        for claimant in Claimant::ALL.into_iter().filter(|claimant| claimant.minds(event)) {
+            if std::mem::take(&mut self.claimed[claimant as usize]) {
+                broken[claimant as usize].push(self.key.clone());
+            }
         }
         self.is_wanted()
     }
 
     fn is_wanted(&self) -> bool {
-        self.claimed || self.wire.as_ref().is_some_and(|wire| Arc::strong_count(&wire.0) > 1)
+        self.claimed.contains(&true)
+            || self.wire.as_ref().is_some_and(|wire| Arc::strong_count(&wire.0) > 1)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Hook {
     interests: HashTable<Interest>,
-    broken: Vec<OwnedKey>,
+    broken: ByClaimant<Vec<OwnedKey>>,
     /// The place in `interests` where `tidy` goes on.
     tidied: usize,
 }
@@ -78,7 +103,7 @@ impl Hook {
                 key: OwnedKey::new(db, key),
                 wire: None,
                 copied: false,
-                claimed: false,
+                claimed: [false; _],
             })
             .into_mut()
     }
@@ -103,13 +128,13 @@ impl Hook {
         self.interests.is_empty()
     }
 
-    pub fn claim(&mut self, db: Db, key: Key<'_>) {
-        self.interest(db, key).claimed = true;
+    pub fn claim(&mut self, claimant: Claimant, db: Db, key: Key<'_>) {
+        self.interest(db, key).claimed[claimant as usize] = true;
     }
 
-    pub fn unclaim(&mut self, db: Db, key: Key<'_>) {
+    pub fn unclaim(&mut self, claimant: Claimant, db: Db, key: Key<'_>) {
         if let Ok(mut entry) = self.interests.find_entry(key.hash, |other| other.key.is(db, key)) {
-            entry.get_mut().claimed = false;
+            entry.get_mut().claimed[claimant as usize] = false;
             if !entry.get().is_wanted() {
                 entry.remove();
             }
@@ -117,8 +142,13 @@ impl Hook {
     }
 
     #[inline]
-    pub fn next_broken(&mut self) -> Option<OwnedKey> {
-        self.broken.pop()
+    pub fn has_broken(&self, claimant: Claimant) -> bool {
+        !self.broken[claimant as usize].is_empty()
+    }
+
+    #[inline]
+    pub fn next_broken(&mut self, claimant: Claimant) -> Option<OwnedKey> {
+        self.broken[claimant as usize].pop()
     }
 
     #[inline]

@@ -13,7 +13,7 @@ mod shard;
 pub mod storage;
 mod table;
 
-pub use hook::Tripwire;
+pub use hook::{Claimant, Tripwire};
 pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
 pub use merge::{MergePolicy, MergeStats};
 pub use row::{Millis, Row, Value};

@@ -74,6 +74,7 @@ fn key_range(keys: Keys) -> Option<[i64; 3]> {
     match keys {
         Keys::At(at) => Some([at as i64, at as i64, 1]),
         Keys::Pair(at) => Some([at as i64, at as i64 + 1, 1]),
+        Keys::AllButLast => Some([1, -2, 1]),
         Keys::Rest { first, step } => Some([first as i64, -1, step as i64]),
         _ => None,
     }

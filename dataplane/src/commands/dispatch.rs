@@ -68,13 +68,18 @@ impl Context<'_> {
                     let error = explain(self, call, reply).expect_err("a refusal is an error");
                     super::transaction::refuse(self.session, call, error, reply);
                 }
-                _ => ran = self.run(call, reply),
+                _ => {
+                    ran = self.run(call, reply);
+                    self.view.wake_waiters();
+                }
             },
         }
         self.session.replies = match self.session.replies {
             Replies::On => return ran,
             Replies::Off => Replies::Off,
             Replies::SkipNext => Replies::Skip,
+            // It is the answer that has to be skipped.
+            Replies::Skip if ran == Ran::Parked && !reply.is_native() => Replies::Skip,
             Replies::Skip => Replies::On,
         };
         reply.truncate(mark);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use heatsink_engine::{Expiry, OwnedKey};
+use heatsink_engine::{Claimant, Expiry, OwnedKey};
 
 use super::Arity::{AtLeast, Exactly};
 use super::{Call, Command, CommandError, Effect, Flag, Keys, Outcome, Run, View, parse};
@@ -95,7 +95,7 @@ fn get(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             return Ok(());
         }
     }
-    data.claim(db, key);
+    data.claim(Claimant::Lease, db, key);
     Ok(())
 }
 

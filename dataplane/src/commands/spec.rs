@@ -41,6 +41,8 @@ pub enum Keys {
         first: usize,
         step: usize,
     },
+    /// Every argument but the last, which is a timeout.
+    AllButLast,
     /// As many as the argument at `count_at` says, each `step` arguments long, right after it.
     Counted {
         count_at: usize,
@@ -190,6 +192,7 @@ impl Keys {
             Self::At(at) => (at..at + 1, 1),
             Self::Pair(at) => (at..at + 2, 1),
             Self::Rest { first, step } => (first..args.len(), step),
+            Self::AllButLast => (1..args.len() - 1, 1),
             Self::Counted { count_at, step } => {
                 let count = super::parse::int(args.at(count_at)).unwrap_or(0).max(0) as usize;
                 let end = count.saturating_mul(step).saturating_add(count_at + 1);

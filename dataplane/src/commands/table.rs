@@ -17,6 +17,8 @@ const FAMILIES: &[&[Command]] = &[
     super::keys::COMMANDS,
     super::hot::COMMANDS,
     super::lease::COMMANDS,
+    super::lists::COMMANDS,
+    super::lists::pop::COMMANDS,
     super::pubsub::COMMANDS,
     super::server::COMMANDS,
     super::strings::COMMANDS,

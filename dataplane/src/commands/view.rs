@@ -216,6 +216,7 @@ impl View<'_> {
             }
         };
         self.tally.requests += 1;
+        self.wake_waiters();
         outcome.map_or_else(|error| super::fail(error, mark, reply), |()| Ran::Replied)
     }
 

@@ -4,7 +4,7 @@ mod table;
 
 use std::time::Instant;
 
-use heatsink_engine::{OwnedKey, Value};
+use heatsink_engine::{Claimant, OwnedKey, Value};
 
 use crate::commands::CommandError;
 use crate::partition::{Answer, Partition};
@@ -36,7 +36,7 @@ impl Partition {
     /// Voids the leases of keys that have been written or deleted, and serves their waiters.
     #[inline]
     pub fn settle_writes(&mut self) {
-        while let Some(key) = self.data.next_broken_claim() {
+        while let Some(key) = self.data.next_broken_claim(Claimant::Lease) {
             self.vacate(&key, Instant::now());
         }
     }
@@ -77,15 +77,15 @@ impl Partition {
             self.answers.extend(self.leases.end(key).into_iter().map(answer));
         } else if let Some((heir, token)) = self.leases.pass_on(key, now) {
             self.answers.push(Answer::new(heir, |reply| reply_load(&token, reply)));
-            return self.data.claim(key.db(), key.key());
+            return self.data.claim(Claimant::Lease, key.db(), key.key());
         }
-        self.data.unclaim(key.db(), key.key());
+        self.data.unclaim(Claimant::Lease, key.db(), key.key());
     }
 
     /// Ends the key's flight with an error for everyone who waits.
     pub fn fail(&mut self, key: &OwnedKey, error: &CommandError) {
         let answer = |caller| Answer::new(caller, |reply| reply.error(error));
         self.answers.extend(self.leases.end(key).into_iter().map(answer));
-        self.data.unclaim(key.db(), key.key());
+        self.data.unclaim(Claimant::Lease, key.db(), key.key());
     }
 }

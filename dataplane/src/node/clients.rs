@@ -89,6 +89,11 @@ impl Clients {
         lock(&self.cards).remove(&id);
     }
 
+    /// Whether the connection has neither closed nor been killed.
+    pub fn is_open(&self, id: u64) -> bool {
+        lock(&self.cards).contains_key(&id)
+    }
+
     /// The open connections, oldest first.
     pub fn list(&self) -> Vec<Arc<ClientCard>> {
         lock(&self.cards).values().cloned().collect()

@@ -111,6 +111,8 @@ pub struct Node {
     /// The classes of keyspace events that are announced.
     pub notifications: AtomicU32,
     pub hot: Arc<Hub>,
+    /// How many blocking commands have had to wait, which gives each its place in line.
+    pub waiters_parked: CachePadded<AtomicU64>,
     /// The bytes that all shards' rows take, at most a few kilobytes a core out of date.
     pub used_memory: CachePadded<AtomicUsize>,
     /// How many cores are congested.
@@ -134,6 +136,7 @@ impl Node {
             channels: Channels::default(),
             notifications: AtomicU32::new(0),
             hot: Arc::new(Hub::new(values.cores)),
+            waiters_parked: CachePadded::default(),
             used_memory: CachePadded::default(),
             congested: AtomicUsize::new(0),
             serving: AtomicUsize::new(values.cores),

@@ -146,6 +146,20 @@ impl<T> Batch<T> {
         self.requests.push(Request { first_span, argc: args.len() as u32, id, note });
     }
 
+    /// Adds a request that is made of separate arguments.
+    pub fn push_parts<'a>(&mut self, args: impl Iterator<Item = &'a [u8]>, note: T) {
+        let first_span = self.spans.len();
+        for argument in args {
+            assert!(
+                self.size() + argument.len() <= u32::MAX as usize,
+                "a batch outgrew its offsets"
+            );
+            self.spans.push(Span::new(self.size(), argument.len()));
+            self.bytes.extend_from_slice(argument);
+        }
+        self.finish(first_span, 0, |_| note);
+    }
+
     /// Ends a request whose arguments are the spans from `first_span` on.
     #[inline(always)]
     pub(super) fn finish(&mut self, first_span: usize, id: u32, note: impl FnOnce(Args<'_>) -> T) {

@@ -46,6 +46,7 @@ impl Reactor {
     pub(super) fn finish_work(&mut self) -> Seq {
         let Some(partition) = &mut self.own[0] else { return 0 };
         partition.settle_writes();
+        self.loans.want_for(partition);
         let gate = partition.data.take_gate();
         if !partition.answers.is_empty() || !self.tally.publications.is_empty() {
             self.hold_answers(gate);
@@ -56,6 +57,10 @@ impl Reactor {
     pub(super) fn hold_answers(&mut self, gate: Seq) {
         let partition = self.own[0].as_mut().expect("the shard is here");
         let mut answers = std::mem::take(&mut partition.answers);
+        if !partition.publications.is_empty() {
+            let publications = std::mem::take(&mut partition.publications);
+            self.hold(gate, Release::Publications(publications));
+        }
         while let Some(core) = answers.first().map(|answer| answer.to.core) {
             let theirs = answers.extract_if(.., |answer| answer.to.core == core).collect();
             self.hold(gate, Release::Mail(core.into(), Mail::Answers(theirs)));

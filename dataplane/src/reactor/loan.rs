@@ -11,6 +11,7 @@ use super::mail::Mail;
 use super::order::{Scattered, Work, transaction};
 use super::part::{Group, Part};
 use super::serve::Holding;
+use crate::commands::View;
 use crate::partition::{Caller, Partition};
 use crate::shard_set::ShardSet;
 
@@ -44,9 +45,17 @@ impl Loans {
         Self { next: Borrowers::default(), current: None, partitions }
     }
 
-    /// Whether connections wait for a loan that could be asked for now.
+    /// Whether connections or waiters need a loan that could be asked for now.
     pub fn is_wanted(&self) -> bool {
-        self.current.is_none() && !self.next.callers.is_empty()
+        self.current.is_none() && !self.next.shards.is_empty()
+    }
+
+    /// Adds to the next loan what the waiters of the partition's stalled keys need.
+    #[inline]
+    pub fn want_for(&mut self, partition: &mut Partition) {
+        if let Some(shards) = partition.waiters.take_wanted() {
+            self.next.shards = self.next.shards.union(shards);
+        }
     }
 }
 
@@ -86,6 +95,7 @@ impl Reactor {
 
     fn run_loan(&mut self, loan: &Loan, partitions: &mut [Option<Box<Partition>>]) {
         self.tally.wrote = false;
+        self.resume_waiters(partitions);
         for caller in &loan.borrowers.callers {
             self.read_clock();
             let held = partitions.iter().flatten();
@@ -110,6 +120,16 @@ impl Reactor {
         loan.work.applied();
     }
 
+    fn resume_waiters(&mut self, partitions: &mut [Option<Box<Partition>>]) {
+        let (now, caller, node) = (self.now_millis, Caller::NOBODY, &self.node);
+        let mut view = View { partitions, db: 0, now, caller, node, tally: &mut self.tally };
+        view.advance();
+        view.resume_waiters();
+        // A write makes the loan a transaction, so any of its shards' logs speaks for all.
+        let partition = partitions.iter_mut().flatten().next().expect("a loan has a shard");
+        partition.publications.append(&mut self.tally.publications);
+    }
+
     /// Sends the shards home. The replies wait for a receipt from each that showed anything
     /// uncommitted.
     fn end_loan(&mut self, loan: &Loan, partitions: &mut [Option<Box<Partition>>]) {
@@ -124,7 +144,7 @@ impl Reactor {
                 partition.data.seal(transaction.clone());
             }
             let gate = partition.data.take_gate();
-            let receipt = (gate > committed).then(|| {
+            let receipt = (gate > committed && !callers.is_empty()).then(|| {
                 let mut receipt = self.parts.take();
                 (receipt.origin, receipt.shard) = (self.core, shard);
                 receipt.groups.extend(callers.iter().map(|&caller| Group {
@@ -155,6 +175,7 @@ impl Reactor {
         receipt: Option<Box<Part>>,
     ) {
         partition.data.set_merge_policy(self.merge_policy());
+        self.loans.want_for(&mut partition);
         self.own[0] = Some(partition);
         self.hold_answers(gate);
         if let Some(receipt) = receipt {

@@ -10,10 +10,12 @@ use super::Reactor;
 use super::commit::Release;
 use super::connection::Connection;
 use super::part::Part;
+use crate::commands::View;
 use crate::hot::Fetched;
 use crate::node::{Address, ClientCard};
-use crate::partition::{Answer, Partition};
+use crate::partition::{Answer, Caller, Partition};
 use crate::pubsub::{HOT_CHANNEL, Kind};
+use crate::session::Replies;
 use crate::shard_set::ShardSet;
 
 pub enum Mail {
@@ -107,6 +109,12 @@ impl Reactor {
     fn answer(&mut self, connection: &mut Connection, reply: crate::protocol::Reply) {
         connection.parked -= 1;
         connection.update_card(None, self.now_millis);
+        match connection.session.replies {
+            _ if reply.is_native() => {}
+            Replies::Off => return,
+            Replies::Skip => return connection.session.replies = Replies::On,
+            Replies::On | Replies::SkipNext => {}
+        }
         match &mut connection.flight {
             Some(flight) if !reply.is_native() => flight.answer = Some(reply),
             _ => self.emit(connection, self.unit_of(reply)),
@@ -116,16 +124,21 @@ impl Reactor {
     /// Does the chores, and ends the leases and waits whose time has come.
     pub(super) fn do_chores(&mut self) {
         let Some(partition) = &mut self.own[0] else { return };
-        let overdue = partition.leases.deadline().is_some_and(|deadline| deadline <= self.now);
-        if self.chores.is_empty() && !overdue {
+        let deadlines = [partition.leases.deadline(), partition.waiters.deadline()];
+        let overdue = deadlines.into_iter().flatten().any(|deadline| deadline <= self.now);
+        if self.chores.is_empty() && !overdue && !partition.has_woken_waiters() {
             return;
         }
         partition.data.advance(self.now_millis);
         partition.settle_deadlines(self.now);
+        partition.time_out_waiters(self.now);
         let mut copies = Vec::new();
         for chore in self.chores.drain(..) {
             match chore {
-                Chore::Forget(client) => partition.forget(client, self.now),
+                Chore::Forget(client) => {
+                    partition.forget(client, self.now);
+                    partition.unblock(client, None);
+                }
                 Chore::Fetch { core, keys } => {
                     let fetched =
                         keys.into_iter().map(|key| Fetched::from(&mut partition.data, key));
@@ -133,6 +146,10 @@ impl Reactor {
                 }
             }
         }
+        // Expiry is the one change that no command has woken the waiters for.
+        let (partitions, node, tally) = (&mut self.own, &self.node, &mut self.tally);
+        let (now, caller) = (self.now_millis, Caller::NOBODY);
+        View { partitions, db: 0, now, caller, node, tally }.wake_waiters();
         let gate = self.finish_work();
         copies.into_iter().for_each(|release| self.hold(gate, release));
     }

@@ -259,6 +259,7 @@ impl Reactor {
         let deadlines = [
             self.flush_deadline(),
             shard.and_then(|partition| partition.leases.deadline()),
+            shard.and_then(|partition| partition.waiters.deadline()),
             shard.map(|_| self.next_upkeep),
         ];
         let until =

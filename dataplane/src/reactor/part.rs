@@ -46,10 +46,9 @@ impl Results {
         let (number, ran) = match (call.resolved.route, command.run) {
             (Route::Pieces, Run::EachKey(piece, _)) => {
                 view.tally.requests += 1;
-                (
-                    view.run_piece(piece, command.writes(), call.key(), call.args, reply),
-                    Ran::Replied,
-                )
+                let number = view.run_piece(piece, command.writes(), call.key(), call.args, reply);
+                view.wake_waiters();
+                (number, Ran::Replied)
             }
             _ => (0, view.run(call, reply)),
         };

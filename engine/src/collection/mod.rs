@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 pub(crate) mod contract;
+pub mod list;
 pub mod packed;
 
 use std::any::Any;
@@ -42,6 +43,7 @@ type Maker = fn() -> Box<dyn Collection>;
 /// Each kind of collection, with the way to make one.
 const MAKERS: &[(Kind, Maker)] = &[
     // One line for each type.
+    (Kind::List, || Box::new(list::List::default())),
 ];
 
 /// An empty collection of the kind that is stored as `number`.

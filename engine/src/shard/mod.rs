@@ -5,7 +5,7 @@ mod flush;
 mod load;
 mod upkeep;
 
-use crate::hook::{Event, Hook, Tripwire};
+use crate::hook::{Claimant, Event, Hook, Tripwire};
 use crate::journal::Journal;
 use crate::key::{Db, Key, OwnedKey, SYSTEM_DB};
 use crate::row::{Millis, Row, Value};
@@ -332,21 +332,26 @@ impl Shard {
         !self.hook.is_empty()
     }
 
-    /// Asks to be told, by [`Shard::next_broken_claim`], of the next write or delete of a key,
-    /// even a delete that finds nothing. Expiry does not count.
-    pub fn claim(&mut self, db: Db, key: Key<'_>) {
-        self.hook.claim(db, key);
+    /// Asks to be told, by [`Shard::next_broken_claim`], of the next change of a key.
+    pub fn claim(&mut self, claimant: Claimant, db: Db, key: Key<'_>) {
+        self.hook.claim(claimant, db, key);
     }
 
     /// Takes a claim back.
-    pub fn unclaim(&mut self, db: Db, key: Key<'_>) {
-        self.hook.unclaim(db, key);
+    pub fn unclaim(&mut self, claimant: Claimant, db: Db, key: Key<'_>) {
+        self.hook.unclaim(claimant, db, key);
     }
 
     /// A claimed key that has been written or deleted since. It is claimed no longer.
     #[inline]
-    pub fn next_broken_claim(&mut self) -> Option<OwnedKey> {
-        self.hook.next_broken()
+    pub fn next_broken_claim(&mut self, claimant: Claimant) -> Option<OwnedKey> {
+        self.hook.next_broken(claimant)
+    }
+
+    /// Whether [`Shard::next_broken_claim`] has a key to give.
+    #[inline]
+    pub fn has_broken_claim(&self, claimant: Claimant) -> bool {
+        self.hook.has_broken(claimant)
     }
 
     /// Sums over all databases, for statistics: unlike [`Shard::totals`], no reply waits for it.

@@ -7,8 +7,11 @@ use self::filter::Filter;
 use self::profile::Profile;
 use super::Arity::{AtLeast, Exactly};
 use super::connection::label;
-use super::parse::{Keyword, Options};
-use super::{Call, Command, CommandError, Context, Flag, MAX_REPLY_BYTES, Outcome, manual};
+use super::parse::{self, Keyword, Options};
+use super::{
+    Call, Command, CommandError, Context, Effect, Flag, Keys, MAX_REPLY_BYTES, Outcome, Run, View,
+    manual,
+};
 use crate::node::Details;
 use crate::protocol::Reply;
 use crate::session::Replies;
@@ -23,6 +26,7 @@ const CLIENT: &[Command] = &[
     Command::keyless("client|info", Exactly(2), info),
     Command::keyless("client|list", AtLeast(2), list),
     Command::keyless("client|kill", AtLeast(3), kill),
+    Command::new("client|unblock", AtLeast(3), Keys::AllShards, Effect::None, Run::Data(unblock)),
     Command::keyless("client|reply", Exactly(3), replies).with(&[Flag::NoMulti]),
     Command::keyless("client|no-evict", Exactly(3), |cx, call, reply| {
         switch(|details| &mut details.no_evict, cx, call, reply)
@@ -91,6 +95,26 @@ fn list(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         }
     }
     reply.verbatim(&text);
+    Ok(())
+}
+
+fn unblock(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    if call.args.len() > 4 {
+        return Err(CommandError::other(format!(
+            "unknown subcommand or wrong number of arguments for '{}'. Try CLIENT HELP.",
+            super::error::excerpt(&call.args[1])
+        )));
+    }
+    let error = match Keyword::new(call.args.get(3).unwrap_or(b"timeout")).as_str() {
+        "timeout" => None,
+        "error" => {
+            Some(CommandError::Coded("UNBLOCKED", "client unblocked via CLIENT UNBLOCK".into()))
+        }
+        _ => return Err(CommandError::other("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+    };
+    let (client, mut any) = (parse::int(&call.args[2])? as u64, false);
+    view.partitions.iter_mut().flatten().for_each(|it| any |= it.unblock(client, error.as_ref()));
+    reply.int(any.into());
     Ok(())
 }
 
