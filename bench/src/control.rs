@@ -23,6 +23,11 @@ pub fn dial(address: SocketAddr) -> Result<TcpStream> {
     let stream = TcpStream::connect_timeout(&address, PATIENCE)
         .with_context(|| format!("cannot connect to {address}; is the server running?"))?;
     stream.set_nodelay(true)?;
+    if address.ip().is_loopback() {
+        // Loopback has no congestion, and BBR, where it is the default, would pace the load and
+        // spend CPU on it. Reno is always built in; a system that forbids it keeps its default.
+        let _ = rustix::net::sockopt::set_tcp_congestion(&stream, "reno");
+    }
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     Ok(stream)

@@ -8,6 +8,9 @@ use crate::generator::{Load, Pace};
 use crate::lab::{Trial, median_by};
 use crate::measure::{Latency, Measurement};
 
+/// The share of a CPU above which its user has nothing to spare.
+const SATURATED: f64 = 0.9;
+
 /// How a figure is written.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -187,6 +190,9 @@ impl Entry {
         let range = repeats().fold(0.0, f64::max) - repeats().fold(f64::MAX, f64::min);
         let spread = (repeats().len() > 1).then(|| range / run.requests_per_sec);
         let mut remarks = Vec::new();
+        if run.generator_cpu > run.server_cpu.unwrap_or(0.0).max(SATURATED) {
+            remarks.push("limited by the load".into());
+        }
         if run.misses > 0 {
             remarks.push(format!("{} misses", Unit::Count.show(run.misses as f64)));
         }

@@ -207,6 +207,7 @@ impl<'a> Generator<'a> {
         };
         let (mut tally, mut polled) = (Tally::new(), Duration::ZERO);
         let (mut next_tick, mut last_news) = (TICK, (0, Duration::ZERO));
+        let mut last_call = schedule.next_due().is_some();
         self.sent = 0;
         self.drained = (0..self.connections.len()).collect();
         loop {
@@ -214,7 +215,8 @@ impl<'a> Generator<'a> {
             let now = elapsed.as_nanos() as u64;
             self.receive(now, &mut tally)?;
             let mut wake = next_tick;
-            if now < end {
+            // An open loop has one more turn, for what came due just before the end.
+            if now < end || std::mem::take(&mut last_call) {
                 wake = wake.min(span);
                 if let Some(due) = self.send(now, &mut schedule) {
                     wake = wake.min(Duration::from_nanos(due));

@@ -101,24 +101,26 @@ impl Race {
 
         let (mut ours, mut rivals) = (None, Vec::new());
         for (runner, runs) in self.runners.iter().zip(results) {
-            let rate = trial.record(runner.name, &self.load, runs).requests_per_sec;
+            let median = trial.record(runner.name, &self.load, runs);
             if runner.is_rival {
-                rivals.push((runner.name, rate));
+                rivals.push((runner.name, median));
             } else {
-                ours = Some(rate);
+                ours = Some(median);
             }
         }
         let show = |rate: f64| Unit::Count.show(rate.round());
-        let best = rivals.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        let best =
+            rivals.into_iter().max_by(|a, b| a.1.requests_per_sec.total_cmp(&b.1.requests_per_sec));
         if let Some((ours, (rival, theirs))) = ours.zip(best) {
-            let basis = format!("{} against {} ({rival})", show(ours), show(theirs));
-            trial.find(
-                &self.title,
-                ours / theirs,
-                Unit::Ratio,
-                Target::AtLeast(self.target),
-                basis,
+            let (rate, to_beat) = (ours.requests_per_sec, theirs.requests_per_sec);
+            let mut basis = format!("{} against {} ({rival})", show(rate), show(to_beat));
+            // Unlike throughput, this shows the whole lead when the load was the limit.
+            let per_cpu = ours.requests_per_server_cpu_sec.zip(theirs.requests_per_server_cpu_sec);
+            basis.extend(
+                per_cpu.map(|(a, b)| format!("; {} per CPU second", Unit::Ratio.show(a / b))),
             );
+            let target = Target::AtLeast(self.target);
+            trial.find(&self.title, rate / to_beat, Unit::Ratio, target, basis);
         }
         if let Some((writes, requests)) = median_by(merging, |&(writes, _)| writes) {
             let basis = format!("for {} writes a second", show(requests));

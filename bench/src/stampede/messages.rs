@@ -46,7 +46,7 @@ pub struct Steady {
     pub ttl: Duration,
     /// How long before its expiry it is reloaded.
     pub ahead: Duration,
-    /// A call counts as having waited if it took this long, and its value was loaded meanwhile.
+    /// A call has waited if it took this long, outlasted the old value, and got a newly loaded one.
     pub slow: Duration,
 }
 

@@ -97,11 +97,12 @@ impl Worker {
 
     async fn keep_reading(self: Arc<Self>, steady: Steady) {
         // The first read finds the cache cold, and so must wait.
-        let _ = self.read_ahead(steady).await;
+        let mut seen = self.read_ahead(steady).await.unwrap_or_default();
         while now() < steady.until {
             let began = now();
             let result = self.read_ahead(steady).await.map(|produced| {
-                let waited = produced > began && now() - began >= steady.slow;
+                let may_have_expired = now() >= std::mem::replace(&mut seen, produced) + steady.ttl;
+                let waited = may_have_expired && produced > began && now() - began >= steady.slow;
                 self.state().account.held_up += u64::from(waited);
             });
             self.note(began, result);
