@@ -5,6 +5,7 @@
 
 pub mod collection;
 mod hook;
+mod integer;
 mod journal;
 mod key;
 mod merge;
@@ -14,6 +15,7 @@ pub mod storage;
 mod table;
 
 pub use hook::{Claimant, Tripwire};
+pub use integer::parse_integer;
 pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
 pub use merge::{MergePolicy, MergeStats};
 pub use row::{Millis, Row, Value};

@@ -5,9 +5,8 @@ use heatsink_engine::{DATABASES, Db, Position, Row};
 use super::Arity::{self, AtLeast, Exactly};
 use super::parse::{self, Keyword, Options};
 use super::{
-    Call, Command, CommandError, Effect, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View,
+    Call, Command, CommandError, Effect, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View, scan,
 };
-use crate::glob;
 use crate::protocol::Reply;
 
 const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
@@ -28,7 +27,6 @@ pub const COMMANDS: &[Command] = &[
     }),
 ];
 
-const DEFAULT_SCAN_COUNT: usize = 10;
 /// What SCAN's TYPE accepts.
 const TYPE_NAMES: [&str; 6] = ["string", "list", "set", "zset", "hash", "stream"];
 
@@ -48,50 +46,33 @@ fn reply_keys(rows: &[&Row], reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-/// In Redis the empty key matches a lone star, but no longer run of them.
-fn key_matches(pattern: &[u8], row: &Row) -> bool {
-    match row.key() {
-        [] => matches!(pattern, b"" | b"*"),
-        key => glob::matches(pattern, key),
-    }
-}
-
 fn keys(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (db, pattern) = (view.db, parse::pattern(&call.args[1])?);
     let rows = view.shards().flat_map(|shard| shard.rows(db));
-    reply_keys(&rows.filter(|row| key_matches(pattern, row)).collect::<Vec<_>>(), reply)
+    reply_keys(&rows.filter(|row| scan::matches(pattern, row.key())).collect::<Vec<_>>(), reply)
 }
 
 /// A cursor is a shard's number above a position in that shard. That keeps it far below 2^53,
 /// for clients that hold it in a double.
 fn scan(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    let cursor = str::from_utf8(&call.args[1]).ok().and_then(|text| text.parse::<u64>().ok());
-    let cursor = cursor.ok_or(CommandError::other("invalid cursor"))?;
-    let (mut pattern, mut count, mut kind) = (&b"*"[..], DEFAULT_SCAN_COUNT, None);
-    let mut options = Options::new(call.args, 2);
-    while let Some(keyword) = options.keyword() {
-        match keyword.as_str() {
-            "match" => pattern = parse::pattern(options.value()?)?,
-            "count" => match parse::int(options.value()?)? {
-                ..=0 => return Err(CommandError::Syntax),
-                number => count = number as usize,
-            },
-            "type" => {
-                let name = Keyword::new(options.value()?);
-                let unknown =
-                    || CommandError::other(format!("unknown type name '{}'", options.last()));
-                let known = TYPE_NAMES.into_iter().find(|&known| known == name.as_str());
-                kind = Some(known.ok_or_else(unknown)?);
-            }
-            _ => return Err(CommandError::Syntax),
+    let (cursor, mut kind) = (scan::cursor(&call.args[1])?, None);
+    let (pattern, mut count) = scan::options(Options::new(call.args, 2), |keyword, options| {
+        if keyword == "type" {
+            let name = Keyword::new(options.value()?);
+            let unknown = || CommandError::other(format!("unknown type name '{}'", options.last()));
+            let known = TYPE_NAMES.into_iter().find(|&known| known == name.as_str());
+            kind = Some(known.ok_or_else(unknown)?);
         }
-    }
+        Ok(keyword == "type")
+    })?;
 
     let (db, mut from, mut next, mut found) = (view.db, cursor as Position, 0, Vec::new());
     for (number, shard) in view.shards().enumerate().skip((cursor >> Position::BITS) as usize) {
         let stop = shard.scan(db, std::mem::take(&mut from), count, |row| {
             count = count.saturating_sub(1);
-            if kind.is_none_or(|kind| kind == row.kind().name()) && key_matches(pattern, row) {
+            if kind.is_none_or(|kind| kind == row.kind().name())
+                && scan::matches(pattern, row.key())
+            {
                 found.push(row);
             }
         });

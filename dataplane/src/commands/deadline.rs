@@ -50,6 +50,11 @@ impl Scale {
         }
     }
 
+    /// The time that an argument stands for, where it may also be zero.
+    pub fn not_negative(self, text: &[u8], now: Millis, call: &Call<'_>) -> Outcome<Millis> {
+        if text == b"0" { self.deadline(0, now, call) } else { self.positive(text, now, call) }
+    }
+
     /// A deadline on this scale, to the nearest unit.
     pub fn show(self, deadline: Millis, now: Millis) -> i64 {
         let (unit, origin) = self.unit_and_origin(now);

@@ -30,7 +30,7 @@ pub const COMMANDS: &[Command] = &[
 
 /// NX, XX, GT and LT.
 #[derive(Default)]
-struct Conditions {
+pub struct Conditions {
     unset: bool,
     set: bool,
     later: bool,
@@ -38,7 +38,7 @@ struct Conditions {
 }
 
 impl Conditions {
-    fn parse(mut options: Options<'_>) -> Outcome<Self> {
+    pub fn parse(mut options: Options<'_>) -> Outcome<Self> {
         let mut it = Self::default();
         while let Some(keyword) = options.keyword() {
             match keyword.as_str() {
@@ -63,7 +63,7 @@ impl Conditions {
     }
 
     /// No deadline counts as later than any.
-    fn allow(&self, old: Option<u64>, new: u64) -> bool {
+    pub fn allow(&self, old: Option<u64>, new: u64) -> bool {
         match old {
             None => !self.set && !self.later,
             Some(old) => !self.unset && (!self.later || new > old) && (!self.sooner || new < old),

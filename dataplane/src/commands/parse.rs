@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use heatsink_engine::{DATABASES, Db};
+use heatsink_engine::{DATABASES, Db, parse_integer};
 
 use super::error::excerpt;
 use super::{CommandError, Outcome};
@@ -13,17 +13,13 @@ const MAX_PATTERN_BYTES: usize = 4 << 10;
 /// A 64-bit integer in its one canonical spelling: no plus sign, space or leading zero.
 #[inline]
 pub fn int(text: &[u8]) -> Outcome<i64> {
-    let (sign, digits) = match text {
-        [b'0'] => return Ok(0),
-        [b'-', b'1'..=b'9', ..] => (-1, &text[1..]),
-        [b'1'..=b'9', ..] => (1, text),
-        _ => return Err(CommandError::NotAnInteger),
-    };
-    let add = |sum: i64, &digit: &u8| {
-        let digit = digit.is_ascii_digit().then(|| i64::from(digit - b'0'))?;
-        sum.checked_mul(10)?.checked_add(sign * digit)
-    };
-    digits.iter().try_fold(0, add).ok_or(CommandError::NotAnInteger)
+    parse_integer(text).ok_or(CommandError::NotAnInteger)
+}
+
+/// An integer of at least `least`. Anything else gets `message`.
+pub fn at_least(least: i64, text: &[u8], message: &'static str) -> Outcome<usize> {
+    let number = parse_integer(text).filter(|&number| number >= least);
+    number.map(|number| number as usize).ok_or(CommandError::other(message))
 }
 
 /// An integer where Redis takes only 32 bits.

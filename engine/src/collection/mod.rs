@@ -5,8 +5,11 @@
 
 #[cfg(test)]
 pub(crate) mod contract;
+pub mod entries;
+pub mod hash;
 pub mod list;
 pub mod packed;
+pub mod set;
 
 use std::any::Any;
 
@@ -43,12 +46,21 @@ type Maker = fn() -> Box<dyn Collection>;
 /// Each kind of collection, with the way to make one.
 const MAKERS: &[(Kind, Maker)] = &[
     // One line for each type.
+    (Kind::Hash, || Box::new(hash::Hash::default())),
+    (Kind::Set, || Box::new(set::Set::default())),
     (Kind::List, || Box::new(list::List::default())),
 ];
 
 /// An empty collection of the kind that is stored as `number`.
 pub(crate) fn empty(number: u8) -> Result<Box<dyn Collection>, Malformed> {
     MAKERS.iter().find(|(kind, _)| *kind as u8 == number).map(|(_, make)| make()).ok_or(Malformed)
+}
+
+/// Whether a compact collection could have these names.
+fn are_few_and_distinct<'a>(names: impl Iterator<Item = &'a [u8]>) -> bool {
+    let mut names: Vec<_> = names.take(packed::MAX_ITEMS + 1).collect();
+    names.sort_unstable();
+    names.len() <= packed::MAX_ITEMS && names.is_sorted_by(|a, b| a < b)
 }
 
 /// The key holds a value of another kind.

@@ -20,6 +20,12 @@ impl Shard {
         self.get(db, key).map(Row::collection).transpose()
     }
 
+    /// The row that [`Shard::get`] has just given for `key`, for a caller that needs several at
+    /// once. Alone it would miss that the key has expired, and what a reply has to wait for.
+    pub fn peek(&self, db: Db, key: Key<'_>) -> Option<&Row> {
+        self.tables[usize::from(db)].find(key).map(|(_, row)| row)
+    }
+
     /// Edits the collection at `key`, if the key exists. One that is left void is deleted.
     #[inline]
     pub fn edit<C: Collection, T>(

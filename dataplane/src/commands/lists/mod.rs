@@ -9,6 +9,7 @@ use heatsink_engine::collection::list::{End, List};
 
 use super::Arity::{self, AtLeast, Exactly};
 use super::Effect::{self, Grow, Read, Write};
+use super::parse::at_least;
 use super::parse::{self, Keyword, Options};
 use super::{
     Call, Class, Command, CommandError, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View,
@@ -33,12 +34,6 @@ pub const COMMANDS: &[Command] = &[
     command("lrem", Exactly(4), Write, lrem),
     command("ltrim", Exactly(4), Write, ltrim),
 ];
-
-/// An integer of at least `least`. Anything else gets `message`.
-fn at_least(least: i64, text: &[u8], message: &'static str) -> Outcome<usize> {
-    let number = parse::int(text).ok().filter(|&number| number >= least);
-    number.map(|number| number as usize).ok_or(CommandError::other(message))
-}
 
 /// A count whose sign says from which end it goes.
 fn count_from_end(text: &[u8]) -> Outcome<(End, usize)> {
