@@ -30,11 +30,12 @@ test: ## Run all tests and loom models, installing the programs that they need
 	@VALKEY_BIN=$${VALKEY_BIN:-$$(scripts/tool valkey)}; \
 	REDIS_BIN=$${REDIS_BIN:-$$(scripts/tool redis)}; \
 	PYTHON_BIN=$${PYTHON_BIN:-$$(scripts/tool python)}; \
-	export VALKEY_BIN REDIS_BIN PYTHON_BIN; \
+	NODE_BIN=$${NODE_BIN:-$$(scripts/tool node)}; \
+	export VALKEY_BIN REDIS_BIN PYTHON_BIN NODE_BIN; \
 	set -x; cargo test --locked --workspace --all-features --no-fail-fast $(ARGS)
 	$(if $(ARGS),,scripts/loom heatsink-engine heatsink)
 
-lint: ## Check formatting, clippy, rustdoc, shell and Python
+lint: ## Check formatting, clippy, rustdoc, shell, Python and TypeScript
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
@@ -48,7 +49,7 @@ bench-peers: build ## Compare with Valkey, Redis and Kvrocks, installing them
 	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench peers $(ARGS)
 
 tools: ## Install the programs that tests need into .tools, unless they are on the PATH
-	@for tool in valkey redis python; do scripts/tool $$tool; done
+	@for tool in valkey redis python node; do scripts/tool $$tool; done
 
 settings-doc: ## Rewrite the table in docs/settings.md from the declared settings
 	UPDATE_DOCS=1 cargo test --locked --package heatsink --lib settings::manual

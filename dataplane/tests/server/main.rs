@@ -8,3 +8,5 @@ mod top;
 
 mod commands;
 mod differential;
+mod lease;
+mod pubsub;

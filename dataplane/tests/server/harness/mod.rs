@@ -5,6 +5,7 @@
 
 mod child;
 mod client;
+mod link;
 mod native;
 mod peer;
 mod process;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use child::{deny_io_uring, drop_root, limit_open_files};
 pub use client::{Client, encode};
 pub use heatsink::settings::Engine;
+pub use link::{Link, Protocol, on_each_server};
 pub use native::NativeClient;
 pub use peer::{Peer, Tool};
 pub use process::{Finished, Process};

@@ -1,5 +1,6 @@
 //! A blocking client of the native protocol that, unlike the library, sends any command.
 
+use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
@@ -13,13 +14,14 @@ use super::{Client, Value};
 pub struct NativeClient {
     stream: TcpStream,
     received: Vec<u8>,
+    decoded: VecDeque<(Option<u32>, Value)>,
 }
 
 impl NativeClient {
     /// Connects and shakes hands.
     pub fn connect(address: SocketAddr) -> Self {
         let stream = Client::connect(address).stream().try_clone().unwrap();
-        let mut client = Self { stream, received: Vec::new() };
+        let mut client = Self { stream, received: Vec::new(), decoded: VecDeque::new() };
         client.stream.write_all(&Hello::new(None).encode()).unwrap();
         loop {
             if let Some((answer, len)) = Answer::decode(&client.received).unwrap() {
@@ -45,13 +47,35 @@ impl NativeClient {
 
     /// Sends all commands in one frame, and gives their replies in the same order.
     pub fn pipeline<W: AsRef<[u8]>>(&mut self, commands: &[Vec<W>]) -> Vec<Value> {
+        self.send(0, commands);
+        let mut replies = vec![None; commands.len()];
+        for _ in commands {
+            let (id, reply) = self.read();
+            let id = id.unwrap_or_else(|| panic!("unasked: {reply:?}"));
+            assert_eq!(replies[id as usize].replace(reply), None, "a second reply");
+        }
+        replies.into_iter().flatten().collect()
+    }
+
+    /// The socket.
+    pub fn stream(&self) -> &TcpStream {
+        &self.stream
+    }
+
+    /// Sends all commands in one frame, with ids from `first_id` on.
+    pub fn send<W: AsRef<[u8]>>(&mut self, first_id: u32, commands: &[Vec<W>]) {
         let (mut builder, mut frame) = (RequestBuilder::new(), Vec::new());
-        (0..).zip(commands).for_each(|(id, command)| builder.call(id, command));
+        (first_id..).zip(commands).for_each(|(id, command)| builder.call(id, command));
         builder.finish(&mut frame);
         self.stream.write_all(&frame).expect("send");
+    }
 
-        let mut replies = vec![None; commands.len()];
-        while replies.contains(&None) {
+    /// Reads the next reply with its id, or the next push.
+    pub fn read(&mut self) -> (Option<u32>, Value) {
+        loop {
+            if let Some(message) = self.decoded.pop_front() {
+                return message;
+            }
             let Framing::Complete(len) = reply_frame_len(&self.received).unwrap() else {
                 self.receive();
                 continue;
@@ -59,11 +83,13 @@ impl NativeClient {
             let frame: Vec<_> = self.received.drain(..len).collect();
             let mut reader = ReplyReader::parse(&frame).unwrap();
             while let Some(message) = reader.message() {
-                let Message::Reply { id, .. } = message else { panic!("unasked: {message:?}") };
-                assert_eq!(replies[id as usize].replace(read(&mut reader)), None, "a second reply");
+                self.decoded.push_back(match message {
+                    Message::Reply { id, .. } => (Some(id), read(&mut reader)),
+                    Message::Push => (None, Value::Push(read(&mut reader).items().to_vec())),
+                    Message::Fatal(text) => panic!("a protocol error: {}", text.escape_ascii()),
+                });
             }
         }
-        replies.into_iter().flatten().collect()
     }
 }
 

@@ -18,10 +18,12 @@ pub enum Tool {
     Redis,
     /// `python`, with redis-py.
     Python,
+    /// `node`. The packages of `examples/node` are installed with it.
+    Node,
 }
 
 impl Tool {
-    /// One of the package's programs: in the folder that `VALKEY_BIN`, `REDIS_BIN` or `PYTHON_BIN`
+    /// One of the package's programs: in the folder that a variable such as `VALKEY_BIN`
     /// names, or else in the repository's `.tools`.
     pub fn command(self, program: &str) -> Command {
         let package = format!("{self:?}").to_lowercase();
