@@ -136,8 +136,10 @@ fn set(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 fn fail(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     as_holder(view, call, reply, |partition, key, _| {
         let message = call.args.at(3);
-        let message = String::from_utf8_lossy(&message[..message.len().min(MAX_MESSAGE_BYTES)]);
-        partition.fail(key, &CommandError::Coded("LOADFAILED", message.into_owned().into()));
+        // A little more is decoded than is kept, so that the cut falls between characters.
+        let text = String::from_utf8_lossy(&message[..message.len().min(MAX_MESSAGE_BYTES + 4)]);
+        let text = text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
+        partition.fail(key, &CommandError::Coded("LOADFAILED", text.into()));
     })
 }
 
