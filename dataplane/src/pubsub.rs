@@ -1,7 +1,8 @@
 //! Who is subscribed to what, and the messages on their way to them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, RwLock, RwLockReadGuard};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 
 use bytes::Bytes;
 use heatsink_engine::Value;
@@ -12,6 +13,9 @@ use crate::protocol::Reply;
 
 /// The channel on which the server says that a key has turned hot or cooled.
 pub const HOT_CHANNEL: &[u8] = b"__hot__";
+
+/// PUBLISH is refused while this much has been published and has yet to go out.
+const MAX_WAITING_BYTES: usize = 128 << 20;
 
 /// The three separate name spaces of subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +51,13 @@ impl Subscriptions {
     }
 }
 
-/// A message, and who was subscribed when it was published.
+/// A message, and who was subscribed when it was published. Each must reach
+/// [`Channels::release`], since later ones wait for it.
 pub struct Publication {
+    /// Its place among all of the node's, taken while the publisher held its shards.
+    number: u64,
+    /// What it counts towards [`MAX_WAITING_BYTES`].
+    weight: usize,
     pub recipients: Vec<Address>,
     kind: Kind,
     /// The channel, or the pattern that it matched.
@@ -75,21 +84,38 @@ impl Publication {
 
 type Subscribers = [HashMap<Name, HashSet<Address>>; 3];
 
-/// All of a node's subscriptions.
+/// Messages that are free to go, but for an earlier one.
 #[derive(Default)]
-pub struct Channels(RwLock<Subscribers>);
+struct Line {
+    next: u64,
+    early: BTreeMap<u64, Publication>,
+}
+
+/// All of a node's subscriptions, and the order of its messages.
+#[derive(Default)]
+pub struct Channels {
+    subscribers: RwLock<Subscribers>,
+    published: AtomicU64,
+    waiting_bytes: AtomicUsize,
+    line: Mutex<Line>,
+}
 
 impl Channels {
     fn read(&self) -> RwLockReadGuard<'_, Subscribers> {
-        self.0.read().expect("no thread panics while it holds the channels")
+        self.subscribers.read().expect("no thread panics while it holds the channels")
     }
 
     fn edit(&self, kind: Kind, name: Name, edit: impl FnOnce(&mut HashSet<Address>)) {
-        let mut all = self.0.write().expect("no thread panics while it holds the channels");
+        let mut all =
+            self.subscribers.write().expect("no thread panics while it holds the channels");
         let subscribers = all[kind as usize].entry(name.clone()).or_default();
         edit(subscribers);
         if subscribers.is_empty() {
-            all[kind as usize].remove(&name);
+            let names = &mut all[kind as usize];
+            names.remove(&name);
+            if names.len() < names.capacity() / 8 {
+                names.shrink_to(names.len() * 2);
+            }
         }
     }
 
@@ -129,14 +155,19 @@ impl Channels {
         let by_name = all[kind as usize].get_key_value(channel).map(|found| (kind, found));
         let by_pattern = (kind == Kind::Channel).then(|| &all[Kind::Pattern as usize]);
         let by_pattern = by_pattern.into_iter().flatten().filter(|it| glob::matches(it.0, channel));
-        let (mut copies, mut count) = (None, 0);
+        let (mut copies, mut count, start) = (None, 0, out.len());
         for (kind, (name, subscribers)) in
             by_name.into_iter().chain(by_pattern.map(|it| (Kind::Pattern, it)))
         {
             let copy = || (Bytes::copy_from_slice(channel), Bytes::copy_from_slice(payload));
             let (channel, payload) = copies.get_or_insert_with(copy).clone();
             let recipients = subscribers.iter().copied().collect();
+            let text = if count == 0 { channel.len() + payload.len() } else { 0 };
+            let weight = size_of::<Publication>() + subscribers.len() * size_of::<Address>() + text;
+            self.waiting_bytes.fetch_add(weight, Relaxed);
             out.push(Publication {
+                number: 0,
+                weight,
                 recipients,
                 kind,
                 subscription: name.clone(),
@@ -145,7 +176,34 @@ impl Channels {
             });
             count += subscribers.len();
         }
+        // One step numbers them all, or a channel's and a pattern's subscribers could disagree.
+        if let new @ [_, ..] = &mut out[start..] {
+            let first = self.published.fetch_add(new.len() as u64, Relaxed);
+            (first..).zip(new).for_each(|(number, message)| message.number = number);
+        }
         count
+    }
+
+    /// Whether too many messages wait for a log to take another.
+    pub fn is_congested(&self) -> bool {
+        self.waiting_bytes.load(Relaxed) >= MAX_WAITING_BYTES
+    }
+
+    /// Takes messages whose writes are committed, and hands `send` those whose turn has come.
+    /// Logs commit at their own pace, yet messages must keep the order of the writes that they
+    /// announce. No two calls of `send` overlap.
+    pub fn release<T>(
+        &self,
+        messages: Vec<Publication>,
+        send: impl FnOnce(Vec<Publication>) -> T,
+    ) -> Option<T> {
+        let mut line = self.line.lock().expect("no thread panics while it holds the line");
+        let Line { next, early } = &mut *line;
+        early.extend(messages.into_iter().map(|message| (message.number, message)));
+        let due: Vec<_> =
+            std::iter::from_fn(|| early.remove(next).inspect(|_| *next += 1)).collect();
+        self.waiting_bytes.fetch_sub(due.iter().map(|message| message.weight).sum(), Relaxed);
+        (!due.is_empty()).then(|| send(due))
     }
 
     /// The names that have a subscriber.

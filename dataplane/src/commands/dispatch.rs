@@ -57,6 +57,8 @@ impl Context<'_> {
             Admission::Queue => super::transaction::queue(self.session, call),
             decided => decided,
         };
+        let command = call.resolved.command;
+        let pushes = matches!(admission, Admission::Run) && command.has(Flag::Pushes);
         let mut ran = Ran::Replied;
         match admission {
             Admission::Queue => reply.status("QUEUED"),
@@ -82,7 +84,9 @@ impl Context<'_> {
             Replies::Skip if ran == Ran::Parked && !reply.is_native() => Replies::Skip,
             Replies::Skip => Replies::On,
         };
-        reply.truncate(mark);
+        if !pushes {
+            reply.truncate(mark);
+        }
         ran
     }
 

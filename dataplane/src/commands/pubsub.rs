@@ -19,7 +19,7 @@ const fn command(name: &'static str, arity: Arity, handler: Handler) -> Command 
 }
 
 const fn listening(name: &'static str, arity: Arity, handler: Handler) -> Command {
-    command(name, arity, handler).with(&[Flag::WhileSubscribed])
+    command(name, arity, handler).with(&[Flag::WhileSubscribed, Flag::Pushes])
 }
 
 pub const COMMANDS: &[Command] = &[
@@ -83,6 +83,9 @@ fn confirm<N: AsRef<[u8]>>(
 
 fn subscribe(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (own, who) = (&mut cx.session.subscriptions, cx.view.caller.address);
+    if kind == ShardChannel && !cx.view.caller.may_park {
+        return Err(CommandError::other("SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+    }
     if own.total() + call.args.len() - 1 > MAX_SUBSCRIPTIONS
         || own.bytes() + call.args.size() > MAX_SUBSCRIPTION_BYTES
     {
@@ -109,6 +112,10 @@ fn unsubscribe(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Re
 }
 
 fn publish(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    if cx.view.node.channels.is_congested() {
+        let limit = "128 MB of messages wait for the writes before them; publish again later";
+        return Err(CommandError::other(limit));
+    }
     let out = &mut cx.view.tally.publications;
     reply.count(cx.view.node.channels.publish(kind, &call.args[1], &call.args[2], out));
     Ok(())

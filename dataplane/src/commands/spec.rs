@@ -73,6 +73,8 @@ pub enum Flag {
     NoMulti,
     /// Allowed on a RESP2 connection that has subscriptions.
     WhileSubscribed,
+    /// Answers with pushes, which `CLIENT REPLY` does not silence.
+    Pushes,
     /// May answer [`CommandError::Parked`](super::CommandError::Parked).
     Parks,
     /// Stands in for a request that cannot run, and only gives the error.

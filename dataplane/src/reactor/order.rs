@@ -163,21 +163,33 @@ pub fn transaction(ticket: u64, participants: ShardSet) -> Arc<Transaction> {
 impl Reactor {
     /// Appends `work` to the chain, wakes the `cores` that it concerns, and returns its number.
     pub(super) fn publish(&mut self, work: Work, cores: ShardSet) -> u64 {
-        let clock = || self.node.clock.millis(std::time::Instant::now());
-        let number = self.order.cursor.publish(work, clock);
+        let number = self.append(work);
+        self.announce(number, cores);
+        number
+    }
+
+    fn append(&self, work: Work) -> u64 {
+        self.order.cursor.publish(work, || self.node.clock.millis(std::time::Instant::now()))
+    }
+
+    fn announce(&mut self, number: u64, cores: ShardSet) {
         let everyone = number.is_multiple_of(WAKE_ALL_EVERY);
         self.wake_all(if everyone { ShardSet::all(self.node.cores.len()) } else { cores });
         self.submit_if_urgent();
         self.catch_up();
-        number
     }
 
     pub(super) fn publish_messages(&mut self) {
         if !self.order.publications.is_empty() {
-            let messages: Arc<[_]> = std::mem::take(&mut self.order.publications).into();
-            let recipients = messages.iter().flat_map(|message| &message.recipients);
-            let cores = recipients.map(|recipient| usize::from(recipient.core)).collect();
-            self.publish(Work::Publications(messages), cores);
+            let released = std::mem::take(&mut self.order.publications);
+            let ticket = self.node.channels.release(released, |messages| {
+                let recipients = messages.iter().flat_map(|message| &message.recipients);
+                let cores = recipients.map(|recipient| usize::from(recipient.core)).collect();
+                (self.append(Work::Publications(messages.into())), cores)
+            });
+            if let Some((number, cores)) = ticket {
+                self.announce(number, cores);
+            }
         }
     }
 
