@@ -16,7 +16,7 @@ use crate::hot::{Hub, Merger};
 
 /// glommio pins its I/O buffers once for each of its three rings, and all of a user's processes
 /// share one limit on locked memory. This is the least it accepts; its default is 10 MB.
-const IO_MEMORY_BYTES: usize = 64 << 10;
+pub(crate) const IO_MEMORY_BYTES: usize = 64 << 10;
 /// The rings count as locked memory too.
 const RING_DEPTH: usize = 16;
 

@@ -2,6 +2,7 @@
 //!
 //! [`Server`] runs a node inside the calling process, as `heatsink serve` does.
 
+pub mod allocator;
 pub mod background;
 mod blocking;
 pub mod cli;

@@ -1,7 +1,7 @@
 //! The `heatsink` program.
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: heatsink::allocator::Allocator = heatsink::allocator::Allocator;
 
 fn main() -> std::process::ExitCode {
     // The usual soft limit of 1,024 is far below `maxclients`. If it cannot be raised, the server

@@ -1,10 +1,12 @@
 //! Hot-key detection, marks and the `__hot__` channel.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use heatsink_client::{Command, blocking};
 
-use crate::harness::{Client, Engine, Launch, Server, Value, wait_for, wait_until};
+use crate::harness::{Client, Engine, Launch, Server, Value, drop_root, wait_for, wait_until};
 
 /// A server on which any steady traffic is hot.
 pub fn eager(cores: usize) -> Launch {
@@ -226,4 +228,23 @@ fn a_huge_key_is_listed_by_its_beginning() {
     let get = format!("GET {}", "k".repeat(1 << 20));
     let listed = entry(&mut server.client(), &[&get], "HOT.LIST", &"k".repeat(1024), true);
     assert_eq!(listed.field("key_length").integer(), 1 << 20);
+}
+
+#[test]
+fn detection_leaves_locked_memory_for_other_servers() {
+    // Root is not charged for what it pins, and others may not be able to reach the build folder.
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+    let binary = folder.path().join("heatsink");
+    // Copied by another process, so that no child of another test inherits it open for writing.
+    let mut copy = std::process::Command::new("cp");
+    assert!(copy.arg(env!("CARGO_BIN_EXE_heatsink")).arg(&binary).status().unwrap().success());
+    let launch = eager(2);
+    let mut command = launch.command_for(&binary);
+    drop_root(&mut command);
+    let server = launch.start_with(&mut command);
+
+    let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+    let pinned = status.lines().find_map(|line| line.strip_prefix("VmPin:")?.strip_suffix("kB"));
+    assert!(pinned.unwrap().trim().parse::<u32>().unwrap() <= 512, "{pinned:?} kB are pinned");
 }
