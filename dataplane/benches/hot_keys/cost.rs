@@ -67,9 +67,7 @@ pub fn measure(shard: &mut Shard, mut draw: impl FnMut() -> u32) -> Cost {
 fn look_up(shard: &mut Shard, names: &[Name], mut counter: Option<&mut Counter>) {
     for batch in names.as_chunks::<BATCH>().0 {
         let keys = batch.each_ref().map(|name| Key::new(black_box(&name[..])));
-        for key in keys {
-            shard.prefetch(0, key.hash);
-        }
+        shard.prefetch(keys.iter().map(|key| (0, key.hash)));
         for key in keys {
             let bytes = shard.get(0, key).map_or(0, |row| row.value().len());
             if let Some(counter) = &mut counter {

@@ -60,7 +60,8 @@ impl Screen {
             } else {
                 ("", Style::new())
             };
-            let trend = self.trends.bars(&(key.db, key.key.clone())).yellow();
+            let trend = self.trends.bars(&(key.db, key.key.clone()));
+            let trend = if key.hot { trend.yellow() } else { trend.dark_gray() };
             let cells = [flag.into(), text::printable(&key.key).into()].into_iter();
             Row::new(cells.chain(text::key_figures(key).map(figure)).chain([trend.into()]))
                 .style(style)

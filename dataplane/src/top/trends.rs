@@ -28,7 +28,8 @@ impl Trends {
 
     /// One bar a look, scaled to the key's own peak; a gap where the key was not listed.
     pub fn bars(&self, name: &Name) -> String {
-        const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+        // No full block, which would run into the row above.
+        const BARS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
         let Some(trend) = self.0.get(name) else { return String::new() };
         let peak = trend.iter().flatten().fold(1, |peak, &rate| rate.max(peak)) as f64;
         let bar = |rate: u64| BARS[(rate as f64 / peak * (BARS.len() - 1) as f64).round() as usize];
@@ -47,7 +48,7 @@ mod tests {
         for rate in [Some(0), Some(40), None, Some(70)] {
             trends.add_look(rate.map(|rate| (name.clone(), rate)).into_iter());
         }
-        assert_eq!(trends.bars(&name), format!("{:>LOOKS$}", "▁▅ █"));
+        assert_eq!(trends.bars(&name), format!("{:>LOOKS$}", "▁▄ ▇"));
         (0..LOOKS).for_each(|_| trends.add_look(std::iter::empty()));
         assert!(trends.0.is_empty());
     }
