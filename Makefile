@@ -12,6 +12,9 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
 SETTINGS := $(filter-out ARGS CC CFLAGS CARGO% RUST% HEATSINK_% %_BIN,$(GIVEN))
 WITH_SETTINGS := $(foreach name,$(SETTINGS),HEATSINK_$(name)="$$$(name)")
+# heatsink-bench gives these to its servers as flags, which would silently beat the variables.
+flag = $(if $(filter $1,$(SETTINGS)),--$2 "$$$1")
+BENCH_FLAGS := $(call flag,CORES,cores) $(call flag,ENGINE,engine) $(call flag,DIR,dir)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -42,11 +45,11 @@ lint: ## Check formatting, clippy, rustdoc, shell, Python and TypeScript
 	scripts/lint-scripts
 
 bench: build ## Measure Heatsink on the standard workloads
-	$(WITH_SETTINGS) $(RELEASE)/heatsink-bench suite $(ARGS)
+	$(WITH_SETTINGS) $(RELEASE)/heatsink-bench suite $(BENCH_FLAGS) $(ARGS)
 
 bench-peers: build ## Compare with Valkey, Redis and Kvrocks, installing them
 	peers=$$(scripts/tool peers); \
-	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench peers $(ARGS)
+	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench peers $(BENCH_FLAGS) $(ARGS)
 
 tools: ## Install the programs that tests need into .tools, unless they are on the PATH
 	@for tool in valkey redis python node; do scripts/tool $$tool; done
