@@ -16,7 +16,7 @@ use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, ExposedAddress, Values};
 
-const BACKLOG: i32 = 4096;
+pub(crate) const BACKLOG: i32 = 4096;
 const PORT_RELEASE: Duration = Duration::from_secs(1);
 const KEEPALIVE: Duration = Duration::from_secs(300);
 

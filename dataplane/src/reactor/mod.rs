@@ -121,7 +121,7 @@ impl Reactor {
             core,
             ring,
             urgent: false,
-            acceptor: listener.map(sockets::Acceptor::new),
+            acceptor: listener.map(|it| sockets::Acceptor::new(it, &node.settings.current())),
             connections: Slab::new(),
             ready: Vec::new(),
             served: Vec::new(),

@@ -16,21 +16,32 @@ use super::outbox::Parcel;
 use super::ring::{Event, Standing};
 use crate::node::{Address, ClientCard};
 use crate::protocol::{Framing, Protocol};
+use crate::server::BACKLOG;
 use crate::session::Session;
+use crate::settings::Values;
 
 /// How long a closing connection goes on dropping input, so that the client can read its replies.
 const LINGER: Duration = Duration::from_secs(1);
+/// Descriptors kept from clients, since a log or checkpoint that cannot open a file ends the node.
+const FILES_PER_CORE: usize = 128;
 
 /// The listening socket. One core has it, and deals the connections out.
 pub struct Acceptor {
     listener: TcpListener,
     accepting: Option<Standing>,
     last_core: usize,
+    /// The connections that the limit on open files leaves room for.
+    room: usize,
 }
 
 impl Acceptor {
-    pub fn new(listener: TcpListener) -> Self {
-        Self { listener, accepting: None, last_core: 0 }
+    pub fn new(listener: TcpListener, values: &Values) -> Self {
+        let limit = rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |soft| soft as usize);
+        let room = limit - (values.cores * FILES_PER_CORE).min(limit / 2);
+        if room < values.maxclients {
+            tracing::warn!("the limit on open files allows only {room} clients; raise `ulimit -n`");
+        }
+        Self { listener, accepting: None, last_core: 0, room }
     }
 }
 
@@ -86,7 +97,9 @@ impl Reactor {
     /// Starts accepting, or starts again after running out of descriptors.
     pub(super) fn accept(&mut self) {
         if let Some(acceptor) = &mut self.acceptor {
-            acceptor.accepting.get_or_insert_with(|| self.ring.accept(&acceptor.listener));
+            // A burst takes its descriptors before any of it can be turned away.
+            let many = acceptor.room >= self.values.maxclients + BACKLOG as usize;
+            acceptor.accepting.get_or_insert_with(|| self.ring.accept(&acceptor.listener, many));
         }
     }
 
@@ -109,10 +122,13 @@ impl Reactor {
         let core = in_turn.min_by_key(|&core| self.node.cores[core].connections.load(Relaxed));
         let core = core.expect("there is a core");
         acceptor.last_core = core;
+        let room = acceptor.room;
+        // Another core may have just acknowledged a new `maxclients`.
+        self.follow_settings();
         self.accept();
 
         let clients = &self.node.clients;
-        if clients.count() >= self.values.maxclients {
+        if clients.count() >= self.values.maxclients.min(room) {
             clients.rejected.fetch_add(1, Relaxed);
             // A new socket has room for this, so the write cannot block.
             _ = socket.write(b"-ERR max number of clients reached\r\n");

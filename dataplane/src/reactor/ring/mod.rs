@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::null_mut;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -129,10 +130,15 @@ impl Ring {
         id
     }
 
-    pub fn accept(&mut self, listener: &impl AsRawFd) -> Standing {
-        let entry = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
+    /// Accepts one connection, or with `many` all that come.
+    pub fn accept(&mut self, listener: &impl AsRawFd, many: bool) -> Standing {
+        let (listener, flags) = (Fd(listener.as_raw_fd()), libc::SOCK_CLOEXEC);
+        let entry = match many {
+            true => opcode::AcceptMulti::new(listener).flags(flags).build(),
+            false => opcode::Accept::new(listener, null_mut(), null_mut()).flags(flags).build(),
+        };
         // SAFETY: the entry points to nothing.
-        Standing(unsafe { self.start(entry.build(), Operation::Accept) })
+        Standing(unsafe { self.start(entry, Operation::Accept) })
     }
 
     /// From now on, a write to the eventfd ends a wait.
