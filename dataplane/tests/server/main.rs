@@ -3,10 +3,16 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test and its helpers fail")]
 
 pub mod harness;
-mod hot;
-mod top;
 
+mod bad_input;
 mod commands;
+mod crash;
 mod differential;
+mod hot;
 mod lease;
+mod lifecycle;
+mod linearizable;
+mod merging;
 mod pubsub;
+mod real_clients;
+mod top;
