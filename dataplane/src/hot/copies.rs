@@ -79,6 +79,8 @@ pub struct Copies {
     /// Keys to ask for, each with its owner.
     pub wanted: Vec<(usize, OwnedKey)>,
     pub hits: u64,
+    /// When the first of the copies found since this was last reset runs out.
+    pub found_until: Millis,
 }
 
 fn shard(rows: &mut [Option<Box<Partition>>; 1]) -> &mut Shard {
@@ -88,7 +90,14 @@ fn shard(rows: &mut [Option<Box<Partition>>; 1]) -> &mut Shard {
 impl Copies {
     pub fn new() -> Self {
         let rows = [Some(Partition::new(Shard::in_memory()))];
-        Self { entries: HashTable::new(), key_bytes: 0, rows, wanted: Vec::new(), hits: 0 }
+        Self {
+            entries: HashTable::new(),
+            key_bytes: 0,
+            rows,
+            wanted: Vec::new(),
+            hits: 0,
+            found_until: Millis::MAX,
+        }
     }
 
     fn bytes(&mut self) -> usize {
@@ -121,7 +130,8 @@ impl Copies {
             entry.state = State::Fetching;
             self.wanted.push((owner, entry.key.clone()));
         }
-        let State::Held { wire, .. } = &entry.state else { return None };
+        let State::Held { wire, until } = &entry.state else { return None };
+        self.found_until = self.found_until.min(*until);
         entry.hits = entry.hits.saturating_add(1);
         Some(wire)
     }

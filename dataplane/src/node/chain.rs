@@ -19,47 +19,60 @@ pub struct Ticket<W> {
 }
 
 struct Link<W> {
-    next: OnceLock<Arc<(Ticket<W>, Link<W>)>>,
+    number: u64,
+    work: W,
+    /// Read from the clock only once the link is published. Whatever a core ran without seeing
+    /// the link therefore ran no later, and time never seems to go back from one shard to another.
+    now: OnceLock<Millis>,
+    next: OnceLock<Arc<Link<W>>>,
+}
+
+impl<W> Link<W> {
+    fn new(work: W) -> Arc<Self> {
+        Arc::new(Self { number: 0, work, now: OnceLock::new(), next: OnceLock::new() })
+    }
 }
 
 /// One core's place in the chain.
 #[derive(Clone)]
 pub struct Cursor<W: Clone> {
-    last: Arc<(Ticket<W>, Link<W>)>,
+    last: Arc<Link<W>>,
 }
 
 impl<W: Clone> Cursor<W> {
     /// Starts a chain. `origin` stands before the first ticket, and is never read.
     pub fn new(origin: W) -> Self {
-        let ticket = Ticket { number: 0, now: 0, work: origin };
-        Self { last: Arc::new((ticket, Link { next: OnceLock::new() })) }
+        Self { last: Link::new(origin) }
     }
 
     #[inline]
     pub fn has_next(&self) -> bool {
-        self.last.1.next.get().is_some()
+        self.last.next.get().is_some()
     }
 
-    /// Moves on to the next ticket, if one has been published.
+    /// Moves on to the next ticket, if one has been published. Its first reader gives it its time.
     #[inline]
-    pub fn next(&mut self) -> Option<Ticket<W>> {
-        self.last = self.last.1.next.get()?.clone();
-        Some(self.last.0.clone())
+    pub fn next(&mut self, clock: impl FnOnce() -> Millis) -> Option<Ticket<W>> {
+        let link = self.last.next.get()?.clone();
+        let before = std::mem::replace(&mut self.last, link);
+        let Link { number, work, now, .. } = &*self.last;
+        if now.get().is_none() {
+            _ = now.set(clock().max(before.now.get().copied().unwrap_or(0)));
+        }
+        let now = *now.get().expect("some core has set it");
+        Some(Ticket { number: *number, now, work: work.clone() })
     }
 
     /// Appends `work` and returns its number. This cursor meets it in its turn, like any other.
-    pub fn publish(&self, work: W, clock: impl Fn() -> Millis) -> u64 {
-        let mut new =
-            Arc::new((Ticket { number: 0, now: 0, work }, Link { next: OnceLock::new() }));
-        let mut last = &self.last;
+    pub fn publish(&self, work: W) -> u64 {
+        let (mut new, mut last) = (Link::new(work), &self.last);
         loop {
-            while let Some(next) = last.1.next.get() {
+            while let Some(next) = last.next.get() {
                 last = next;
             }
-            let ticket = &mut Arc::get_mut(&mut new).expect("it is not published yet").0;
-            (ticket.number, ticket.now) = (last.0.number + 1, last.0.now.max(clock()));
-            match last.1.next.set(new) {
-                Ok(()) => return last.0.number + 1,
+            Arc::get_mut(&mut new).expect("it is not published yet").number = last.number + 1;
+            match last.next.set(new) {
+                Ok(()) => return last.number + 1,
                 Err(refused) => new = refused,
             }
         }
@@ -69,7 +82,9 @@ impl<W: Clone> Cursor<W> {
 impl<W: Clone> Drop for Cursor<W> {
     /// Frees link by link what would otherwise be freed by a recursion as deep as the backlog.
     fn drop(&mut self) {
-        while self.next().is_some() {}
+        while let Some(next) = self.last.next.get() {
+            self.last = next.clone();
+        }
     }
 }
 
@@ -80,8 +95,10 @@ mod tests {
     use super::*;
     use crate::node::Doorbell;
 
-    fn read_all(cursor: &mut Cursor<u8>) -> Vec<(u64, Millis, u8)> {
-        std::iter::from_fn(|| cursor.next()).map(|it| (it.number, it.now, it.work)).collect()
+    fn read_all(cursor: &mut Cursor<u8>, clock: Millis) -> Vec<(u64, Millis, u8)> {
+        std::iter::from_fn(|| cursor.next(|| clock))
+            .map(|it| (it.number, it.now, it.work))
+            .collect()
     }
 
     #[test]
@@ -91,14 +108,14 @@ mod tests {
             let cores = [1, 2].map(|work| {
                 let mut cursor = cursor.clone();
                 thread::spawn(move || {
-                    let number = cursor.publish(work, || 10 - Millis::from(work));
-                    let seen = read_all(&mut cursor);
+                    let number = cursor.publish(work);
+                    let seen = read_all(&mut cursor, 10 - Millis::from(work));
                     assert_eq!(seen[number as usize - 1].2, work);
                     seen
                 })
             });
             let seen = cores.map(|core| core.join().unwrap());
-            let order = read_all(&mut cursor);
+            let order = read_all(&mut cursor, 0);
             assert!(matches!(order[..], [(1, early, _), (2, late, _)] if early <= late));
             assert!(seen.iter().all(|seen| order.starts_with(seen)));
         });
@@ -111,7 +128,7 @@ mod tests {
             let publishers = [1, 2].map(|work| {
                 let (cursor, doorbell) = (cursor.clone(), doorbell.clone());
                 thread::spawn(move || {
-                    cursor.publish(work, || 0);
+                    cursor.publish(work);
                     (doorbell.must_ring(), cursor)
                 })
             });

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use heatsink_engine::Millis;
 use heatsink_engine::storage::Seq;
 
 use super::Reactor;
@@ -95,12 +96,12 @@ impl Reactor {
 
     fn run_loan(&mut self, loan: &Loan, partitions: &mut [Option<Box<Partition>>]) {
         self.tally.wrote = false;
-        self.resume_waiters(partitions);
+        // The shards come with the ticket's time. The clock's could be ahead of later tickets.
+        let now = partitions.iter().flatten().fold(0, |now, it| it.data.now().max(now));
+        self.resume_waiters(partitions, now);
         for caller in &loan.borrowers.callers {
             self.read_clock();
-            let held = partitions.iter().flatten();
-            self.now_millis = held.fold(self.now_millis, |now, it| now.max(it.data.now()));
-            partitions.iter_mut().flatten().for_each(|it| it.data.advance(self.now_millis));
+            let own_time = std::mem::replace(&mut self.now_millis, now);
             self.with_connection(caller.address.slot, |this, connection| {
                 if connection.phase != Phase::Serving {
                     return;
@@ -116,12 +117,13 @@ impl Reactor {
                 );
                 (connection.flight, connection.inbox) = (Some(flight), Some(inbox));
             });
+            self.now_millis = own_time.max(now);
         }
         loan.work.applied();
     }
 
-    fn resume_waiters(&mut self, partitions: &mut [Option<Box<Partition>>]) {
-        let (now, caller, node) = (self.now_millis, Caller::NOBODY, &self.node);
+    fn resume_waiters(&mut self, partitions: &mut [Option<Box<Partition>>], now: Millis) {
+        let (caller, node) = (Caller::NOBODY, &self.node);
         let mut view = View { partitions, db: 0, now, caller, node, tally: &mut self.tally };
         view.advance();
         view.resume_waiters();

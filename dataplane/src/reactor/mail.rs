@@ -129,7 +129,9 @@ impl Reactor {
         if self.chores.is_empty() && !overdue && !partition.has_woken_waiters() {
             return;
         }
-        partition.data.advance(self.now_millis);
+        if self.order.is_caught_up() {
+            partition.data.advance(self.now_millis);
+        }
         partition.settle_deadlines(self.now);
         partition.time_out_waiters(self.now);
         let mut copies = Vec::new();

@@ -151,6 +151,11 @@ impl Order {
         self.writing.iter().any(|work| work.may_write(hash, shard) && !work.is_applied())
     }
 
+    /// Whether no ticket waits, so that the shard's clock may move on to the core's.
+    pub fn is_caught_up(&self) -> bool {
+        self.due.is_empty() && !self.cursor.has_next()
+    }
+
     pub fn forget_applied(&mut self) {
         self.writing.retain(|work| !work.is_applied());
     }
@@ -169,7 +174,7 @@ impl Reactor {
     }
 
     fn append(&self, work: Work) -> u64 {
-        self.order.cursor.publish(work, || self.node.clock.millis(std::time::Instant::now()))
+        self.order.cursor.publish(work)
     }
 
     fn announce(&mut self, number: u64, cores: ShardSet) {
@@ -210,7 +215,10 @@ impl Reactor {
 
     fn read_chain(&mut self) {
         self.order.forget_applied();
-        while let Some(Ticket { number, now, work }) = self.order.cursor.next() {
+        while let Some(Ticket { number, now, work }) =
+            self.order.cursor.next(|| self.node.clock.millis(std::time::Instant::now()))
+        {
+            self.now_millis = self.now_millis.max(now);
             match work {
                 Work::Publications(messages) => messages.iter().for_each(|it| self.deliver(it)),
                 Work::Shards(work) => {
@@ -258,7 +266,8 @@ impl Reactor {
                 Kind::Loan { borrower } => {
                     // Loans can follow each other without a gap, and must not starve the log.
                     self.flush_if_due();
-                    let partition = self.own[0].take().expect("the shard is here");
+                    let mut partition = self.own[0].take().expect("the shard is here");
+                    partition.data.advance(now);
                     let (shard, committed) = (self.core, self.committed);
                     self.store_stats();
                     self.send(*borrower, Mail::Lend { shard, partition, committed });

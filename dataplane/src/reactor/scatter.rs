@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use heatsink_engine::Tripwire;
+use heatsink_engine::{Millis, Tripwire};
 
 use super::Reactor;
 use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
@@ -227,12 +227,15 @@ impl Reactor {
             self.publish(work.into(), shards);
         }
         // The batches take effect now, so now is when their copies must be up to date.
+        let ran_out =
+            std::mem::replace(&mut self.copies.found_until, Millis::MAX) <= self.now_millis;
         for slot in std::mem::take(&mut self.draft.to_check) {
             self.with_connection(slot, |this, connection| {
                 let flight = connection.flight.as_mut().expect("it waits for this check");
-                flight.void = flight.copy_reads.iter().any(|read| {
-                    this.order.may_write(read.hash, read.owner) || read.wire.is_tripped()
-                });
+                flight.void = ran_out
+                    || flight.copy_reads.iter().any(|read| {
+                        this.order.may_write(read.hash, read.owner) || read.wire.is_tripped()
+                    });
                 if flight.awaited == 0 {
                     this.land(connection);
                 }

@@ -78,7 +78,9 @@ impl Reactor {
         if self.now >= self.next_upkeep
             && let Some(partition) = &mut self.own[0]
         {
-            partition.data.advance(self.now_millis);
+            if self.order.is_caught_up() {
+                partition.data.advance(self.now_millis);
+            }
             let more = partition.data.upkeep();
             self.read_clock();
             self.next_upkeep = if more { self.now + UPKEEP_PAUSE } else { self.next_tick };

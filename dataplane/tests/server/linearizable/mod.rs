@@ -2,6 +2,7 @@
 
 mod history;
 mod model;
+mod one_clock;
 mod staircase;
 
 use std::time::{Duration, Instant};
@@ -83,4 +84,12 @@ fn hot_copies_of_durable_keys() {
 #[test]
 fn hot_copies_of_memory_keys() {
     check_with_hot_copies(Engine::Memory);
+}
+
+#[test]
+fn keys_expire_in_step_on_all_shards() {
+    let server = Server::start(3, Engine::Memory);
+    one_clock::watch_keys_expire(&server);
+    assert_eq!(server.client().run("HOT.MARK NAMESPACE"), Value::ok());
+    one_clock::watch_keys_expire(&server);
 }
