@@ -74,10 +74,17 @@ fn key_range(keys: Keys) -> Option<[i64; 3]> {
     match keys {
         Keys::At(at) => Some([at as i64, at as i64, 1]),
         Keys::Pair(at) => Some([at as i64, at as i64 + 1, 1]),
+        Keys::OneThenCounted | Keys::OneThenFound(_) => Some([1, 1, 1]),
         Keys::AllButLast => Some([1, -2, 1]),
         Keys::Rest { first, step } => Some([first as i64, -1, step as i64]),
         _ => None,
     }
+}
+
+/// Whether only a request itself shows where all its keys are.
+fn are_movable(keys: Keys) -> bool {
+    let has_more = matches!(keys, Keys::OneThenCounted | Keys::OneThenFound(_));
+    has_more || (keys.are_named() && key_range(keys).is_none())
 }
 
 fn describe(command: &'static Command, reply: &mut Reply) {
@@ -93,7 +100,7 @@ fn describe(command: &'static Command, reply: &mut Reply) {
         ("denyoom", command.effect == Effect::Grow),
         ("blocking", command.has(Flag::Parks)),
         ("no_multi", command.has(Flag::NoMulti)),
-        ("movablekeys", command.keys.are_named() && key_range(command.keys).is_none()),
+        ("movablekeys", are_movable(command.keys)),
     ]);
     key_range(command.keys).unwrap_or_default().into_iter().for_each(|number| reply.int(number));
     let categories = categories(command);
@@ -116,23 +123,36 @@ fn key_flags(command: &Command, reply: &mut Reply) {
 }
 
 fn key_specs(command: &Command, reply: &mut Reply) {
-    let (index, kind, fields) = match (command.keys, key_range(command.keys)) {
+    let parts = match command.keys {
+        Keys::OneThenCounted => vec![Keys::At(1), Keys::Counted { count_at: 2, step: 1 }],
+        Keys::OneThenFound(_) => vec![Keys::At(1), command.keys],
+        keys => keys.are_named().then_some(keys).into_iter().collect(),
+    };
+    reply.set(parts.len());
+    parts.into_iter().for_each(|keys| key_spec(command, keys, reply));
+}
+
+fn key_spec(command: &Command, keys: Keys, reply: &mut Reply) {
+    let known = match (keys, key_range(keys)) {
+        (Keys::OneThenFound(_), _) => None,
         (_, Some([first, last, step])) => {
             let last = if last < 0 { last } else { last - first };
-            (first, "range", [("lastkey", last), ("keystep", step), ("limit", 0)])
+            Some((first, "range", [("lastkey", last), ("keystep", step), ("limit", 0)]))
         }
         (Keys::Counted { count_at, step }, _) => {
             let fields = [("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)];
-            (count_at as i64, "keynum", fields)
+            Some((count_at as i64, "keynum", fields))
         }
-        _ => return reply.set(0),
+        _ => None,
     };
-    reply.set(1);
     reply.map(3);
     reply.bulk("flags");
     key_flags(command, reply);
-    let steps = [("begin_search", "index", &[("index", index)][..]), ("find_keys", kind, &fields)];
-    for (step, kind, fields) in steps {
+    let steps = match &known {
+        Some((index, kind, fields)) => [("index", &[("index", *index)][..]), (*kind, fields)],
+        None => [("unknown", &[][..]); 2],
+    };
+    for (step, (kind, fields)) in ["begin_search", "find_keys"].into_iter().zip(steps) {
         reply.bulk(step);
         reply.map(2);
         ["type", kind, "spec"].iter().for_each(|text| reply.bulk(text));

@@ -6,7 +6,7 @@ use heatsink_engine::collection::entries::Entries;
 use heatsink_engine::{Key, Position, Row, Value};
 
 use super::parse::{self, Keyword, Options};
-use super::{Call, CommandError, MAX_REPLY_BYTES, Outcome, View, scan};
+use super::{Call, Class, CommandError, MAX_REPLY_BYTES, Outcome, View, scan};
 use crate::protocol::{Protocol, Reply};
 use crate::shard_set::shard_of;
 
@@ -56,6 +56,23 @@ impl View<'_> {
             partition.as_ref()?.data.peek(self.db, key)
         };
         keys.map(peek).collect()
+    }
+
+    /// Ends a command that stores its result. An empty result deletes the key.
+    pub fn store_result(
+        &mut self,
+        key: Key<'_>,
+        result: impl Collection,
+        class: Class,
+        event: &str,
+    ) {
+        let db = self.db;
+        if !result.is_void() {
+            self.shard(key).put_collection(db, key, result);
+            self.notify(class, event, key);
+        } else if self.delete(key) {
+            self.notify(Class::Generic, "del", key);
+        }
     }
 }
 

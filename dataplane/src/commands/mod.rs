@@ -26,6 +26,8 @@ mod route;
 mod scan;
 mod server;
 mod sets;
+mod sort;
+mod sorted_sets;
 mod spec;
 mod strings;
 mod table;

@@ -68,6 +68,7 @@ impl Resolved {
         let shard = shard_of(first.bytes, shards);
         resolved.route = match command.run {
             Run::Session(_) | Run::Subcommands(_) => Route::Home,
+            _ if command.keys.reach_all_shards(args) => Route::Home,
             _ if keys.all(|key| shard_of(key, shards) == shard) => Route::Shard(shard as u16),
             Run::EachKey(..) if resolved.has_whole_pieces(args) => Route::Pieces,
             _ => Route::Home,
@@ -102,7 +103,7 @@ impl Call<'_> {
     pub fn shards(&self, session: &Session, shards: usize) -> ShardSet {
         match (self.resolved.route, self.resolved.command.keys) {
             (Route::Shard(shard), _) => ShardSet::only(shard.into()),
-            (_, Keys::AllShards) => ShardSet::all(shards),
+            (_, keys) if keys.reach_all_shards(self.args) => ShardSet::all(shards),
             (_, Keys::OfSession(shards_of)) => shards_of(session, shards),
             (_, keys) => {
                 keys.positions(self.args).map(|at| shard_of(self.args.at(at), shards)).collect()

@@ -48,10 +48,23 @@ pub enum Keys {
         count_at: usize,
         step: usize,
     },
+    /// The first argument, and then as many as the second says.
+    OneThenCounted,
+    /// The first argument, and what this finds among the options.
+    OneThenFound(fn(Args<'_>) -> Further),
     /// No key by name, but every shard.
     AllShards,
     /// No key by name, but the shards that the connection's state calls for.
     OfSession(fn(&Session, usize) -> ShardSet),
+}
+
+/// The keys that a request uses beyond its first.
+#[derive(Clone, Copy, Default)]
+pub struct Further {
+    /// An argument that is a key.
+    pub at: Option<usize>,
+    /// It also reads keys whose names it finds in the data, and so needs every shard.
+    pub any: bool,
 }
 
 /// What a command does to data.
@@ -127,7 +140,29 @@ impl Gather {
 }
 
 /// The indexes of the arguments that are keys.
-pub type KeyPositions = StepBy<Range<usize>>;
+#[derive(Clone)]
+pub struct KeyPositions {
+    /// One that comes before the evenly spaced ones.
+    lone: Option<usize>,
+    spaced: StepBy<Range<usize>>,
+}
+
+impl Iterator for KeyPositions {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        self.lone.take().or_else(|| self.spaced.next())
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = usize::from(self.lone.is_some()) + self.spaced.len();
+        (len, Some(len))
+    }
+}
+
+impl ExactSizeIterator for KeyPositions {}
 
 impl Command {
     /// A command without flags.
@@ -200,8 +235,24 @@ impl Keys {
                 let end = count.saturating_mul(step).saturating_add(count_at + 1);
                 (if end <= args.len() { count_at + 1..end } else { 0..0 }, step)
             }
+            Self::OneThenCounted => {
+                let counted = Self::Counted { count_at: 2, step: 1 }.positions(args);
+                return KeyPositions { lone: (counted.len() > 0).then_some(1), ..counted };
+            }
+            Self::OneThenFound(find) => {
+                let found = find(args).at.map_or(Self::None, Self::At).positions(args);
+                return KeyPositions { lone: Some(1), ..found };
+            }
         };
-        range.step_by(step)
+        KeyPositions { lone: None, spaced: range.step_by(step) }
+    }
+
+    /// Whether a request may use any key at all, beside those that it names.
+    pub fn reach_all_shards(self, args: Args<'_>) -> bool {
+        match self {
+            Self::OneThenFound(find) => find(args).any,
+            other => matches!(other, Self::AllShards),
+        }
     }
 
     /// Whether a request names them in its arguments.

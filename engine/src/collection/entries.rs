@@ -4,6 +4,7 @@ use fastrand::Rng;
 use foldhash::HashSet;
 
 use super::packed::Packed;
+use super::sorted_set::SCORE_BYTES;
 use crate::row::{Row, Value};
 use crate::table::{Position, Table};
 
@@ -25,11 +26,17 @@ pub(super) enum Source<'a> {
     Names(&'a Packed),
     /// Each name is followed by its value.
     Pairs(&'a Packed),
+    /// Each item is a score and then a name.
+    Scored(&'a Packed),
     Table(&'a Table),
 }
 
 fn visit_integer(number: i64, visit: Visit<'_>) -> bool {
     visit(itoa::Buffer::new().format(number).as_bytes(), NO_VALUE)
+}
+
+fn visit_scored(item: &[u8], visit: Visit<'_>) -> bool {
+    visit(&item[SCORE_BYTES..], item[..SCORE_BYTES].into())
 }
 
 fn visit_row(row: &Row, visit: Visit<'_>) -> bool {
@@ -42,7 +49,7 @@ impl Entries<'_> {
     pub fn len(self) -> usize {
         match self.0 {
             Source::Integers(numbers) => numbers.len(),
-            Source::Names(names) => names.len(),
+            Source::Names(items) | Source::Scored(items) => items.len(),
             Source::Pairs(items) => items.len() / 2,
             Source::Table(table) => table.totals().keys,
         }
@@ -61,6 +68,7 @@ impl Entries<'_> {
             Source::Integers(numbers) => numbers.iter().all(|&it| visit_integer(it, &mut visit)),
             Source::Names(names) => names.iter().all(|name| visit(name, NO_VALUE)),
             Source::Pairs(items) => items.pairs().all(|(_, name, value)| visit(name, value.into())),
+            Source::Scored(items) => items.iter().all(|item| visit_scored(item, &mut visit)),
             Source::Table(table) => table.rows().all(|row| visit(row.key(), row.value())),
         }
     }
@@ -86,6 +94,7 @@ impl Entries<'_> {
                 let name = items.place(2 * rng.usize(..len));
                 visit(items.get(name), items.get(items.after(name, 1)).into())
             }
+            Source::Scored(items) => visit_scored(items.get(items.place(rng.usize(..len))), visit),
             Source::Table(table) => {
                 table.pick(rng.u64(..)).is_some_and(|row| visit_row(row, visit))
             }

@@ -10,6 +10,7 @@ pub mod hash;
 pub mod list;
 pub mod packed;
 pub mod set;
+pub mod sorted_set;
 
 use std::any::Any;
 
@@ -49,6 +50,7 @@ const MAKERS: &[(Kind, Maker)] = &[
     (Kind::Hash, || Box::new(hash::Hash::default())),
     (Kind::Set, || Box::new(set::Set::default())),
     (Kind::List, || Box::new(list::List::default())),
+    (Kind::SortedSet, || Box::new(sorted_set::SortedSet::default())),
 ];
 
 /// An empty collection of the kind that is stored as `number`.

@@ -111,14 +111,8 @@ fn show(operation: Operation, view: &mut View<'_>, call: &Call<'_>, reply: &mut 
 
 fn store(operation: Operation, view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let result = operation(operands(2..call.args.len(), view, call)?);
-    let (db, key, len) = (view.db, call.key(), result.entries().len());
-    if len > 0 {
-        view.shard(key).put_collection(db, key, result);
-        view.notify(Class::Set, call.name(), key);
-    } else if view.delete(key) {
-        view.notify(Class::Generic, "del", key);
-    }
-    reply.count(len);
+    reply.count(result.entries().len());
+    view.store_result(call.key(), result, Class::Set, call.name());
     Ok(())
 }
 

@@ -6,6 +6,7 @@
 mod compare;
 mod families;
 mod run;
+mod sorted_sets;
 mod template;
 
 use self::families::{CONNECTION, KEYS, REDIS_ONLY, SESSION, STRINGS, TRANSACTIONS};
