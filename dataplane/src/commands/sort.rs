@@ -201,7 +201,7 @@ impl<'a> Sorting<'a> {
         if !self.as_text {
             let weigh = |element| {
                 let weight = match by.look_up(element, key, view).as_deref() {
-                    None | Some([]) => Some(0.0),
+                    None => Some(0.0),
                     Some(text) => score::parse(text),
                 };
                 Some((weight?, element))

@@ -44,7 +44,7 @@ const BY_SCORE: &[&str] = &[
      !ZSCAN {b|b|absent} {0|0|7|x} {MATCH m*|} {COUNT {1|0}|} {NOSCORES|NOVALUES|}",
     "{DEL $key|SET $key 1|SADD $key {m1 m2|1 2} {m3|}|RENAME $key $key|COPY $key $key REPLACE}",
     "{EXPIRE $key $secs|PEXPIRETIME $key|TYPE $key}",
-    "!COMMAND GETKEYS {ZUNIONSTORE a %inputs|ZDIFF %inputs|ZRANGESTORE a b 0 1}",
+    "!COMMAND GETKEYS {ZUNIONSTORE a 2 b c|ZDIFF 2 a b WITHSCORES|ZRANGESTORE a b 0 1}",
 ];
 
 /// All scores are equal, or ranges of strings would have no meaning.
