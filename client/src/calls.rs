@@ -26,11 +26,11 @@ pub(crate) fn optional_value(value: Value) -> Result<Option<Bytes>> {
     Ok(value.into_optional_bytes()?.and_then(found))
 }
 
-fn list<T>(value: Value, decode: fn(Value) -> Result<T>) -> Result<Vec<T>> {
+pub(crate) fn list<T>(value: Value, decode: fn(Value) -> Result<T>) -> Result<Vec<T>> {
     value.into_list()?.into_iter().map(decode).collect()
 }
 
-fn keyed(command: Command, keys: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Command {
+pub(crate) fn keyed(command: Command, keys: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Command {
     keys.into_iter().fold(command, |command, key| command.arg(key.as_ref()))
 }
 
@@ -91,6 +91,7 @@ macro_rules! typed_calls {
         )+}
     };
 }
+pub(crate) use typed_calls;
 
 typed_calls! {
     /// The values of `keys`, of which there must be one or more, read at one instant.

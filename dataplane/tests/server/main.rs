@@ -5,6 +5,7 @@
 pub mod harness;
 
 mod bad_input;
+mod blocking;
 mod commands;
 mod crash;
 mod differential;

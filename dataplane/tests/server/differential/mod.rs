@@ -5,6 +5,7 @@
 
 mod compare;
 mod families;
+mod lists;
 mod run;
 mod sorted_sets;
 mod template;

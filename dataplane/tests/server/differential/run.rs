@@ -154,6 +154,8 @@ fn audit(twins: &mut Twins, history: &mut History) {
         for key in history.compare("the audit", twins, &listing)[1].items() {
             let reads = ["TYPE", "PEXPIRETIME", "GET"].map(|name| command(name, key.bytes()));
             history.compare("the audit", twins, &reads);
+            let whole_list = [b"LRANGE", key.bytes(), b"0", b"-1"].map(<[u8]>::to_vec).to_vec();
+            history.compare("the audit", twins, &[whole_list]);
         }
     }
 }
