@@ -67,10 +67,15 @@ struct Interest {
 
 impl Interest {
     /// Returns whether anyone is still interested.
-    fn on(&mut self, event: Event, broken: &mut ByClaimant<Vec<OwnedKey>>) -> bool {
+    fn on(
+        &mut self,
+        event: Event,
+        broken: &mut ByClaimant<Vec<OwnedKey>>,
+        copied: &mut usize,
+    ) -> bool {
         if let Some(wire) = self.wire.take_if(|_| event != Event::DeletedAbsent) {
             wire.0.store(true, Ordering::SeqCst);
-            self.copied = false;
+            *copied -= usize::from(std::mem::take(&mut self.copied));
         }
         for claimant in Claimant::ALL.into_iter().filter(|claimant| claimant.minds(event)) {
             if std::mem::take(&mut self.claimed[claimant as usize]) {
@@ -90,6 +95,8 @@ impl Interest {
 pub(crate) struct Hook {
     interests: HashTable<Interest>,
     broken: ByClaimant<Vec<OwnedKey>>,
+    /// How many interests are `copied`.
+    copied: usize,
     /// The place in `interests` where `tidy` goes on.
     tidied: usize,
 }
@@ -114,8 +121,10 @@ impl Hook {
 
     pub fn guard_copy(&mut self, db: Db, key: Key<'_>) -> Tripwire {
         let interest = self.interest(db, key);
-        interest.copied = true;
-        interest.wire.get_or_insert_default().clone()
+        let wire = interest.wire.get_or_insert_default().clone();
+        let is_new = !std::mem::replace(&mut interest.copied, true);
+        self.copied += usize::from(is_new);
+        wire
     }
 
     #[inline]
@@ -124,8 +133,8 @@ impl Hook {
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.interests.is_empty()
+    pub fn has_copies(&self) -> bool {
+        self.copied > 0
     }
 
     pub fn claim(&mut self, claimant: Claimant, db: Db, key: Key<'_>) {
@@ -136,7 +145,7 @@ impl Hook {
         if let Ok(mut entry) = self.interests.find_entry(key.hash, |other| other.key.is(db, key)) {
             entry.get_mut().claimed[claimant as usize] = false;
             if !entry.get().is_wanted() {
-                entry.remove();
+                self.copied -= usize::from(entry.remove().0.copied);
             }
         }
     }
@@ -156,7 +165,7 @@ impl Hook {
         if !self.interests.is_empty()
             && let Ok(mut entry) =
                 self.interests.find_entry(key.hash, |other| other.key.is(db, key))
-            && !entry.get_mut().on(event, &mut self.broken)
+            && !entry.get_mut().on(event, &mut self.broken, &mut self.copied)
         {
             entry.remove();
         }
@@ -168,7 +177,7 @@ impl Hook {
             interest.key.db() != db || {
                 let changed = exists(interest.key.key());
                 let event = if changed { Event::Written } else { Event::DeletedAbsent };
-                interest.on(event, &mut self.broken)
+                interest.on(event, &mut self.broken, &mut self.copied)
             }
         });
     }
@@ -187,7 +196,7 @@ impl Hook {
             if let Ok(entry) = self.interests.get_bucket_entry(self.tidied)
                 && !entry.get().is_wanted()
             {
-                entry.remove();
+                self.copied -= usize::from(entry.remove().0.copied);
             }
         }
     }

@@ -183,7 +183,7 @@ impl View<'_> {
     /// Such a write has to take a ticket, which tells those cores before it takes effect.
     #[inline]
     pub fn writes_a_copied_key(&self, call: &Call<'_>) -> bool {
-        let shard = self.partitions[0].as_ref().map(|it| &it.data).filter(|it| it.is_observed());
+        let shard = self.partitions[0].as_ref().map(|it| &it.data).filter(|it| it.has_copies());
         shard.is_some_and(|shard| match call.resolved.route {
             Route::Shard(_) => {
                 let mut positions = call.resolved.command.keys.positions(call.args);

@@ -326,10 +326,10 @@ impl Shard {
         self.hook.is_copied(db, key)
     }
 
-    /// Whether any key has a tripwire, a copy or a claim.
+    /// Whether a copy of any key may be in use.
     #[inline]
-    pub fn is_observed(&self) -> bool {
-        !self.hook.is_empty()
+    pub fn has_copies(&self) -> bool {
+        self.hook.has_copies()
     }
 
     /// Asks to be told, by [`Shard::next_broken_claim`], of the next change of a key.

@@ -99,13 +99,9 @@ fn list(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn unblock(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    if call.args.len() > 4 {
-        return Err(CommandError::other(format!(
-            "unknown subcommand or wrong number of arguments for '{}'. Try CLIENT HELP.",
-            super::error::excerpt(&call.args[1])
-        )));
-    }
-    let error = match Keyword::new(call.args.get(3).unwrap_or(b"timeout")).as_str() {
+    // Valkey reads a reason only if it is the last argument.
+    let reason = call.args.get(3).filter(|_| call.args.len() == 4);
+    let error = match Keyword::new(reason.unwrap_or(b"timeout")).as_str() {
         "timeout" => None,
         "error" => {
             Some(CommandError::Coded("UNBLOCKED", "client unblocked via CLIENT UNBLOCK".into()))

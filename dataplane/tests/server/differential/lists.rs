@@ -11,7 +11,8 @@ const LISTS: &[&str] = &[
     "{LPOP|RPOP} $key {$int||}",
     "{LLEN $key|LINDEX $key $index|LINDEX $key {100|-100|64|-65}}",
     "LRANGE $key {$index|0|70} {$index|-1|140}",
-    "LSET $key {$index|0|-1|100} $value",
+    // Valkey drops the upper 32 bits of this index.
+    "LSET $key {0|1|3|-1|-4|29|100|-100|2147483648|x} $value",
     "LINSERT $key {BEFORE|AFTER|after|x} {$int|$int|$value} $value",
     "LREM $key {$int|0|-2} {$int|$int|$value}",
     "LTRIM $key {$index|0|1|2} {$index|-1|-2|-70|200}",
