@@ -151,6 +151,11 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     // Accepted sockets inherit both.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+    if address.ip().is_loopback() {
+        // Loopback has no congestion, and BBR's pacing costs CPU on every send. Where the host
+        // forbids the choice, its default serves as well.
+        _ = socket.set_tcp_congestion(b"reno");
+    }
     // The kernel frees a killed server's ring, and with it the port, a moment after the process.
     let given_up = Instant::now() + PORT_RELEASE;
     while let Err(error) = socket.bind(&address.into()) {

@@ -17,6 +17,8 @@ const DURABLE: Setup = (Product::Heatsink, Engine::Durable, 1);
 const DEFAULT_WINDOW_US: u32 = 100;
 /// Several writes fall into each window, and the server is far from saturated.
 const MODERATE_RATE: u64 = 40_000;
+/// Far past the threshold of a hot key, and within what a core on a shared CPU can serve.
+const HOT_RATE: u64 = 200_000;
 /// A few sampling periods, in which the server finds that the key is hot.
 const TIME_TO_DETECT: Duration = Duration::from_secs(1);
 
@@ -73,7 +75,9 @@ pub fn spread(lab: &Lab, cores: usize) -> Row<'_> {
     let run = move |trial: &mut Trial<'_>| {
         // Every core can have as many connections as any other.
         let connections = 50usize.next_multiple_of(cores);
-        let load = Load { connections, ..closed_loop(Verb::Get, 1, 64) };
+        // A closed loop would send less to a core that shares its CPU with the generator.
+        let load =
+            Load { connections, ..Load::new(Workload::of(Verb::Get, 1), Pace::Rate(HOT_RATE)) };
         let setup = (Product::Heatsink, Engine::Durable, cores);
         let (run, [before, after]) = lab.with_server(setup, |server| {
             let (subject, mut control) = (server.subject(), server.control()?);

@@ -40,13 +40,23 @@ pub(super) fn decode<T>(
         *partial = Partial { missing: count as usize, first_span: batch.spans.len() };
     }
     let request_start = batch.spans.get(partial.first_span).map_or(*cursor, |it| it.start as usize);
-    while partial.missing > 0 {
-        let Some((start, len)) = bulk(&batch.bytes, *cursor, request_start)? else {
-            return Ok(false);
-        };
-        batch.spans.push(Span::new(start, len));
-        *cursor = start + len + 2;
-        partial.missing -= 1;
+    // Locals, so that the loop keeps them in registers.
+    let (bytes, mut at, mut missing) = (&batch.bytes[..], *cursor, partial.missing);
+    let outcome = loop {
+        match bulk(bytes, at, request_start) {
+            Ok(Some((start, len))) => {
+                batch.spans.push(Span::new(start, len));
+                (at, missing) = (start + len + 2, missing - 1);
+            }
+            unfinished => break unfinished.map(|_| false),
+        }
+        if missing == 0 {
+            break Ok(true);
+        }
+    };
+    (*cursor, partial.missing) = (at, missing);
+    if !outcome? {
+        return Ok(false);
     }
     batch.finish(partial.first_span, 0, note);
     Ok(true)

@@ -46,7 +46,7 @@ pub struct Flight {
     /// The batch's first request in the inbox.
     first: usize,
     steps: Vec<Step>,
-    parts: Vec<Rc<Box<Part>>>,
+    parts: Vec<Rc<Part>>,
     copied: Results,
     copy_reads: Vec<CopyRead>,
     /// A copy went out of date, so the batch, which only reads, has to run again.
@@ -245,7 +245,7 @@ impl Reactor {
 
     /// Takes in a part or a receipt that has come back.
     pub(super) fn take_back(&mut self, part: Box<Part>) {
-        let part = Rc::new(part);
+        let part = Rc::<Part>::from(part);
         for group in &part.groups {
             self.with_connection(group.caller.address.slot, |this, connection| {
                 let flight = connection.flight.as_mut().expect("it waits for this part");
@@ -259,9 +259,9 @@ impl Reactor {
         self.recycle(part);
     }
 
-    fn recycle(&mut self, part: Rc<Box<Part>>) {
+    fn recycle(&mut self, part: Rc<Part>) {
         if let Some(part) = Rc::into_inner(part) {
-            self.parts.give(part);
+            self.parts.give(Box::new(part));
         }
     }
 

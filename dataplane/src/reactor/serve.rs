@@ -142,10 +142,12 @@ impl Reactor {
                 self.prefetch(&connection.session, inbox, prefetched, &holding);
             }
             if matches!(holding, Holding::Own) && self.is_unrestricted(&connection.session) {
+                let before = inbox.next;
                 self.run_plain(connection, inbox, prefetched, room, &mut unit.reply);
+                self.run_copied(connection, inbox, prefetched, room, &mut unit.reply);
                 if connection.is_blocked() || self.own_shard_is_at_merge_cap() {
                     break;
-                } else if inbox.next == prefetched || unit.reply.size() > room {
+                } else if inbox.next > before {
                     continue;
                 }
             }
@@ -254,6 +256,31 @@ impl Reactor {
         }
     }
 
+    /// Answers reads of other cores' keys for as long as there is a copy of each.
+    fn run_copied(
+        &mut self,
+        connection: &Connection,
+        inbox: &mut Inbox<Resolved>,
+        end: usize,
+        room: usize,
+        reply: &mut Reply,
+    ) {
+        let (db, now, caller) = (connection.session.db, self.now_millis, connection.caller());
+        while inbox.next < end && reply.size() <= room {
+            let call = Call::of(&inbox.batch, inbox.next);
+            let Route::Shard(owner) = call.resolved.route else { break };
+            if !call.only_reads_one_key() || self.copy_of(db, call.key(), owner.into()).is_none() {
+                break;
+            }
+            let (partitions, node, tally) = (&mut self.copies.rows, &self.node, &mut self.tally);
+            let mut view = View { partitions, db, now, caller, node, tally };
+            view.begin_reply(&call, inbox.batch.id(inbox.next), reply);
+            view.run(&call, reply);
+            self.copies.hits += 1;
+            inbox.next += 1;
+        }
+    }
+
     /// Runs any request, or says what it needs.
     fn run_one(
         &mut self,
@@ -284,17 +311,7 @@ impl Reactor {
             Holding::Own if needed == ShardSet::only(self.core) && self.holds_own_shard() => {
                 &mut self.own
             }
-            Holding::Own => match call.resolved.route {
-                Route::Shard(owner)
-                    if elsewhere == Stop::Scatter
-                        && call.only_reads_one_key()
-                        && self.copy_of(session.db, call.key(), owner.into()).is_some() =>
-                {
-                    self.copies.hits += 1;
-                    &mut self.copies.rows
-                }
-                _ => return Err(elsewhere),
-            },
+            Holding::Own => return Err(elsewhere),
         };
         let (db, now) = (session.db, self.now_millis);
         let mut view =
