@@ -201,10 +201,11 @@ impl Reactor {
         self.follow_congestion();
 
         let mut ready = std::mem::replace(&mut self.ready, std::mem::take(&mut self.served));
-        if ready.len() > 1 {
-            self.prefetch_across(&ready);
-        }
-        for slot in ready.drain(..) {
+        let mut prefetched = 0;
+        for (index, &slot) in ready.iter().enumerate() {
+            if index == prefetched {
+                prefetched += self.prefetch_across(&ready[index..]);
+            }
             self.flush_if_due();
             self.submit_if_urgent();
             self.catch_up();
@@ -213,6 +214,7 @@ impl Reactor {
                 self.publish_draft();
             }
         }
+        ready.clear();
         self.served = ready;
 
         self.publish_draft();

@@ -8,7 +8,7 @@ use super::Reactor;
 use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
 use crate::commands::{Admission, Call, Context, Effect, PREFETCH, Ran, Resolved, Route, View};
 use crate::partition::{Caller, Partition};
-use crate::protocol::{Inbox, ProtocolError, Reply};
+use crate::protocol::{Args, Inbox, ProtocolError, Reply};
 use crate::session::Session;
 use crate::shard_set::{ShardSet, shard_of};
 
@@ -34,6 +34,12 @@ pub enum Stop {
     Borrow(ShardSet),
 }
 
+/// One closure for every caller, so that the decoder is compiled once, with it inlined.
+fn resolver(shards: usize) -> impl Fn(Args<'_>) -> Resolved {
+    #[inline(always)]
+    move |args| Resolved::new(args, shards)
+}
+
 impl Reactor {
     /// Gives a connection one turn. The core must have read the chain since the input arrived.
     pub(super) fn serve(&mut self, connection: &mut Connection) {
@@ -54,28 +60,30 @@ impl Reactor {
         self.put_back(connection, inbox);
     }
 
-    /// Decodes what the ready connections have sent, and loads the rows of those that sent only
-    /// a few requests. One by one, each would wait for its own cache misses.
-    pub(super) fn prefetch_across(&mut self, ready: &[u32]) {
-        let Some(partition) = &self.own[0] else { return };
-        let shards = self.node.cores.len();
+    /// Decodes what the next few connections have sent, and loads their rows together: one by one,
+    /// each would wait for its own cache misses. Returns how many connections that was, which is
+    /// no more than the first-level cache has room for.
+    pub(super) fn prefetch_across(&mut self, ready: &[u32]) -> usize {
+        let Some(partition) = self.own[0].as_ref().filter(|_| ready.len() > 1) else { return 1 };
+        let (shards, here) = (self.node.cores.len(), Route::Shard(self.core as u16));
+        let (mut connections, mut requests) = (0, 0);
         self.hashes.clear();
-        for &slot in ready.iter().take(PREFETCH) {
-            if let Some(Some(connection)) = self.connections.get_mut(slot as usize)
+        while connections < ready.len() && requests < PREFETCH {
+            if let Some(Some(connection)) = self.connections.get_mut(ready[connections] as usize)
                 && let (true, Some(framing)) = (connection.can_run(), connection.framing)
                 && let Some(inbox) = &mut connection.inbox
                 && !inbox.has_request()
-                && inbox.undecoded().len() <= 2048
-                && inbox.decode(framing, |args| Resolved::new(args, shards)).is_ok()
+                && inbox.decode(framing, resolver(shards)).is_ok()
             {
-                let notes =
-                    (0..inbox.batch.len().min(PREFETCH / 2)).map(|index| inbox.batch.note(index));
-                let here = notes.filter(|note| note.route == Route::Shard(self.core as u16));
-                self.hashes.extend(here.map(|note| (connection.session.db, note.hash)));
-                inbox.prefetched = PREFETCH / 2;
+                inbox.prefetched = inbox.batch.len().min(PREFETCH);
+                let notes = inbox.batch.notes(0..inbox.prefetched).filter(|it| it.route == here);
+                self.hashes.extend(notes.map(|note| (connection.session.db, note.hash)));
+                requests += inbox.batch.len();
             }
+            connections += 1;
         }
         partition.data.prefetch(self.hashes.iter().copied());
+        connections
     }
 
     /// The connection's inbox, if it can run and has a whole request.
@@ -84,8 +92,7 @@ impl Reactor {
         let mut inbox =
             connection.inbox.take().expect("a connection that is not starved has input");
         if !inbox.has_request() {
-            let shards = self.node.cores.len();
-            if let Err(error) = inbox.decode(framing, |args| Resolved::new(args, shards)) {
+            if let Err(error) = inbox.decode(framing, resolver(self.node.cores.len())) {
                 self.refuse(connection, &error);
                 return None;
             }
