@@ -43,7 +43,7 @@ fn bounded(command: Command, name: &str, bound: Bound<&i64>, step: i128) -> Comm
     }
 }
 
-fn float(value: Value) -> Result<f64> {
+pub(crate) fn float(value: Value) -> Result<f64> {
     match value {
         Value::Double(double) => Ok(double),
         Value::Bytes(ref text) => {

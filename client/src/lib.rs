@@ -36,6 +36,7 @@ mod machine;
 mod net;
 mod pipeline;
 mod profile;
+mod sorted_sets;
 mod strings;
 mod value;
 
@@ -48,5 +49,6 @@ pub use hot::{HotKey, HotOrder, Mark, Marked};
 pub use lists::End;
 pub use load::{LoadError, LoadOptions, NOT_FOUND};
 pub use pipeline::{Pipeline, Queued, Replies};
+pub use sorted_sets::{Order, Scored};
 pub use strings::{Counted, SetOptions, Ttl};
 pub use value::{Reply, Value};

@@ -51,7 +51,7 @@ impl End {
 }
 
 /// The server takes 0 to mean for ever.
-fn seconds(wait: Duration) -> f64 {
+pub(crate) fn seconds(wait: Duration) -> f64 {
     wait.max(Duration::from_millis(1)).as_secs_f64()
 }
 

@@ -9,5 +9,6 @@ mod glommio;
 mod loading;
 mod near_cache;
 mod proxy;
+mod sorted_sets;
 mod support;
 mod takeover;

@@ -38,6 +38,9 @@ pub const COMMANDS: &[Command] = &[
     ),
 ];
 
+/// What an element of a stored result counts for, beside its bytes.
+const ELEMENT_BYTES: usize = 16;
+
 /// A request that cannot be read fails before it touches any key.
 fn further_keys(args: Args<'_>, may_store: bool) -> Further {
     Sorting::parse(args, may_store).map_or(Further::default(), |sorting| {
@@ -262,8 +265,8 @@ fn sort(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (mut list, mut copied) = (List::default(), 0usize);
     for (element, get) in wanted {
         let value = get.look_up(element, key, view).unwrap_or(Value::Plain(&[]));
-        copied += 1 + value.len();
-        check_copied(copied.saturating_sub(elements.bytes.len() + result.len()))?;
+        copied += ELEMENT_BYTES + value.len();
+        check_copied(copied.saturating_sub(elements.bytes.len() + ELEMENT_BYTES * result.len()))?;
         list.push(End::Right, value, &mut Changes::default());
     }
     reply.count(list.len());

@@ -3,6 +3,7 @@
 mod ending;
 mod races;
 mod serving;
+mod sorted_sets;
 
 use crate::harness::{Client, Engine, Server, Value, wait_until};
 

@@ -5,6 +5,7 @@ mod clients;
 mod keyspace;
 mod limits;
 mod server;
+mod sorted_sets;
 
 use crate::harness::{Client, Value};
 

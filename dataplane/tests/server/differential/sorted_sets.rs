@@ -73,6 +73,23 @@ const SORT: &[&str] = &[
     "!COMMAND GETKEYS SORT a {BY w*|} {STORE b|} {GET #|}",
 ];
 
+/// Whether two replies differ only in the sign of a zero, which Valkey keeps in a large set.
+pub fn same(name: &str, ours: &Value, theirs: &Value) -> bool {
+    let zero = |score: &Value| match score {
+        Value::Bulk(text) => matches!(&text[..], b"0" | b"-0").then_some("bulk"),
+        Value::Double(text) => (text == "0" || text == "-0").then_some("double"),
+        _ => None,
+    };
+    let has_scores = name.starts_with('z') || name.starts_with("bz");
+    match (ours, theirs) {
+        _ if !has_scores => false,
+        (Value::Array(ours), Value::Array(theirs)) => {
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| same(name, a, b))
+        }
+        _ => ours == theirs || zero(ours).is_some_and(|kind| zero(theirs) == Some(kind)),
+    }
+}
+
 /// Near the limit of the compact form, so that sets are on both sides of it.
 fn many(score: fn(usize) -> f64) -> String {
     (0..126).map(|n| format!("{} m{n} ", score(n))).collect()
