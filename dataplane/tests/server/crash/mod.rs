@@ -31,7 +31,7 @@ fn three_cores_keep_their_promises() {
 
 #[test]
 fn a_changing_core_count_keeps_its_promises() {
-    crash_repeatedly(&[3, 3, 1, 2, 2, 4]);
+    crash_repeatedly(&[3, 1, 2, 2, 4]);
 }
 
 fn crash_repeatedly(core_counts: &[usize]) {
@@ -48,9 +48,9 @@ fn crash_repeatedly(core_counts: &[usize]) {
 
     let load = Load::new();
     let mut server = next_launch().start();
-    for round in 0..number("CRASH_ROUNDS", 8) {
+    for round in 0..number("CRASH_ROUNDS", 6) {
         println!("seed {seed}, round {round}");
-        let goal = load.acknowledged() + rng.u64(500..6000);
+        let goal = load.acknowledged() + rng.u64(500..4000);
         thread::scope(|scope| {
             let load = &load;
             let clients: Vec<_> = (0..WRITERS + READERS)

@@ -31,10 +31,14 @@ impl Clock {
     }
 }
 
-/// Empties the database, then records and checks one short history. Keys expire about
-/// `deadline_after` into it.
-pub fn check_one(clients: &mut [Client; CLIENTS], mix: Mix, seed: u64, deadline_after: Duration) {
-    assert_eq!(clients[0].run("FLUSHDB"), Value::ok());
+/// Records and checks one short history on an empty database. Keys expire about `deadline_after`
+/// into it. Returns how long the clients ran.
+pub fn check_one(
+    clients: &mut [Client; CLIENTS],
+    mix: Mix,
+    seed: u64,
+    deadline_after: Duration,
+) -> Duration {
     let start = Instant::now();
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap();
     let clock = Clock { start, deadline_ms: (wall + deadline_after).as_millis() };
@@ -59,11 +63,13 @@ pub fn check_one(clients: &mut [Client; CLIENTS], mix: Mix, seed: u64, deadline_
             .collect();
         history.extend(threads.into_iter().flat_map(|thread| thread.join().unwrap()));
     });
+    let length = start.elapsed();
 
     if !check_operations(&history) {
         show_longest_explanation(&history);
         panic!("the history above, of seed {seed}, is not linearizable");
     }
+    length
 }
 
 fn show_longest_explanation(history: &[Operation<Redis>]) {

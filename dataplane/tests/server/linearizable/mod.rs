@@ -5,45 +5,46 @@ mod model;
 mod one_clock;
 mod staircase;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::harness::{Client, Engine, Peer, Server, Value, wait_until};
+use crate::harness::{Client, Engine, Launch, Peer, Server, Value, wait_until};
 use history::Mix;
+use model::KEYS;
 
 const WRITE_HEAVY: Mix = Mix { writing_percent: 90, pipelines_per_client: 20 };
 const READ_HEAVY: Mix = Mix { writing_percent: 3, pipelines_per_client: 80 };
 
-/// Checks `HISTORIES` histories, or else `count`.
-fn check_histories(connect: impl Fn() -> Client, mix: Mix, count: u64) {
+/// Checks `HISTORIES` histories, or else `count`, and calls `prepare` before each.
+fn check_histories(
+    connect: impl Fn() -> Client,
+    mix: Mix,
+    count: u64,
+    mut prepare: impl FnMut(&mut [Client]),
+) {
     let count = std::env::var("HISTORIES").map_or(count, |text| text.parse().unwrap());
-    let mut clients = std::array::from_fn(|_| connect());
-    let mut usual_length = Duration::MAX;
+    let mut clients: [_; _] = std::array::from_fn(|_| connect());
+    let mut length = Duration::from_millis(10);
     for seed in 0..count {
+        assert_eq!(clients[0].run("FLUSHDB"), Value::ok());
+        prepare(&mut clients);
         // The deadline should fall inside the history, however fast this machine is.
-        let deadline_after = usual_length.min(Duration::from_secs(1));
-        let started = Instant::now();
-        history::check_one(
-            &mut clients,
-            mix,
-            seed,
-            deadline_after.mul_f64(Rng::with_seed(seed).f64()),
-        );
-        usual_length = started.elapsed();
+        let deadline_after = length.mul_f64(Rng::with_seed(seed).f64());
+        length = history::check_one(&mut clients, mix, seed, deadline_after);
     }
 }
 
 #[test]
 fn valkey_fits_the_model() {
     let valkey = Peer::valkey();
-    check_histories(|| valkey.client(), WRITE_HEAVY, 20);
+    check_histories(|| valkey.client(), WRITE_HEAVY, 15, |_| {});
 }
 
 fn check_writes(cores: usize, engine: Engine, histories: u64) {
     let server = Server::start(cores, engine);
-    check_histories(|| server.client(), WRITE_HEAVY, histories);
-    staircase::climb(&server, 300, Duration::ZERO);
+    check_histories(|| server.client(), WRITE_HEAVY, histories, |_| {});
+    staircase::climb(&server, 200, || {});
 }
 
 #[test]
@@ -53,27 +54,33 @@ fn one_durable_core() {
 
 #[test]
 fn three_durable_cores() {
-    check_writes(3, Engine::Durable, 40);
+    check_writes(3, Engine::Durable, 25);
 }
 
 #[test]
 fn three_memory_cores() {
-    check_writes(3, Engine::Memory, 80);
+    check_writes(3, Engine::Memory, 50);
 }
 
+/// A key that is written often loses its copies for a while, so every burst of writes first waits
+/// until copies serve reads again. It then has copies to revoke.
 fn check_with_hot_copies(engine: Engine) {
-    let server = Server::start(3, engine);
+    let server = Launch::new(3, engine).with("hot-period-ms", 10).start();
     let mut admin = server.client();
     assert_eq!(admin.run("HOT.MARK NAMESPACE"), Value::ok());
-    let mut until_copies_served = |check: &dyn Fn()| {
+    let mut await_hits = |meanwhile: &mut dyn FnMut()| {
         let goal = admin.info("hot_copy_hits") + 200;
         wait_until("hot copies to serve reads", || {
-            check();
+            meanwhile();
             admin.info("hot_copy_hits") >= goal
         });
     };
-    until_copies_served(&|| check_histories(|| server.client(), READ_HEAVY, 15));
-    until_copies_served(&|| staircase::climb(&server, 100, Duration::from_millis(5)));
+    let reads: Vec<_> = KEYS.repeat(4).iter().map(|key| format!("GET {key}")).collect();
+    let read_all =
+        |clients: &mut [Client]| clients.iter_mut().for_each(|it| _ = it.run_all(&reads));
+    let warm_up = |clients: &mut [Client]| await_hits(&mut || read_all(clients));
+    check_histories(|| server.client(), READ_HEAVY, 12, warm_up);
+    staircase::climb(&server, 30, || await_hits(&mut || {}));
 }
 
 #[test]

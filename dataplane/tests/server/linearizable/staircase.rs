@@ -5,7 +5,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
-use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -14,8 +13,8 @@ use crate::harness::{Client, Server, Value};
 
 const READERS: u64 = 4;
 
-/// Sends `pipelines` pipelines of writes, with a `pause` after each, while readers check.
-pub fn climb(server: &Server, pipelines: usize, pause: Duration) {
+/// Sends `pipelines` pipelines of writes, and calls `pause` after each, while readers check.
+pub fn climb(server: &Server, pipelines: usize, mut pause: impl FnMut() + Send) {
     let mut writer = server.client();
     assert!(
         writer.run_all(&KEYS.map(|key| format!("SET {key} 0"))).iter().all(|r| *r == Value::ok())
@@ -34,7 +33,7 @@ pub fn climb(server: &Server, pipelines: usize, pause: Duration) {
                     written += 1;
                     known.fetch_max(written, SeqCst);
                 }
-                thread::sleep(pause);
+                pause();
             }
         });
         thread::scope(|scope| {
