@@ -143,12 +143,18 @@ fn key_spec(command: &Command, keys: Keys, reply: &mut Reply) {
             let fields = [("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)];
             Some((count_at as i64, "keynum", fields))
         }
+        (Keys::Streams { from }, _) => {
+            Some((from as i64, "range", [("lastkey", -1), ("keystep", 1), ("limit", 2)]))
+        }
         _ => None,
     };
     reply.map(3);
     reply.bulk("flags");
     key_flags(command, reply);
     let steps = match &known {
+        Some((from, kind, fields)) if matches!(keys, Keys::Streams { .. }) => {
+            [("keyword", &[("startfrom", *from)][..]), (*kind, fields)]
+        }
         Some((index, kind, fields)) => [("index", &[("index", *index)][..]), (*kind, fields)],
         None => [("unknown", &[][..]); 2],
     };
@@ -156,7 +162,10 @@ fn key_spec(command: &Command, keys: Keys, reply: &mut Reply) {
         reply.bulk(step);
         reply.map(2);
         ["type", kind, "spec"].iter().for_each(|text| reply.bulk(text));
-        reply.map(fields.len());
+        reply.map(fields.len() + usize::from(kind == "keyword"));
+        if kind == "keyword" {
+            ["keyword", "STREAMS"].iter().for_each(|text| reply.bulk(text));
+        }
         for &(name, number) in fields {
             reply.bulk(name);
             reply.int(number);

@@ -52,6 +52,10 @@ pub enum Keys {
     OneThenCounted,
     /// The first argument, and what this finds among the options.
     OneThenFound(fn(Args<'_>) -> Further),
+    /// The first half of the arguments after STREAMS, which is argument `from` or a later one.
+    Streams {
+        from: usize,
+    },
     /// No key by name, but every shard.
     AllShards,
     /// No key by name, but the shards that the connection's state calls for.
@@ -229,6 +233,7 @@ impl Keys {
             Self::At(at) => (at..at + 1, 1),
             Self::Pair(at) => (at..at + 2, 1),
             Self::Rest { first, step } => (first..args.len(), step),
+            Self::Streams { .. } => (super::streams::read::keys(args), 1),
             Self::AllButLast => (1..args.len() - 1, 1),
             Self::Counted { count_at, step } => {
                 let count = super::parse::int(args.at(count_at)).unwrap_or(0).max(0) as usize;

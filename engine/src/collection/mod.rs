@@ -11,6 +11,7 @@ pub mod list;
 pub mod packed;
 pub mod set;
 pub mod sorted_set;
+pub mod stream;
 
 use std::any::Any;
 
@@ -48,6 +49,7 @@ type Maker = fn() -> Box<dyn Collection>;
 const MAKERS: &[(Kind, Maker)] = &[
     // One line for each type.
     (Kind::Hash, || Box::new(hash::Hash::default())),
+    (Kind::Stream, || Box::new(stream::Stream::default())),
     (Kind::Set, || Box::new(set::Set::default())),
     (Kind::List, || Box::new(list::List::default())),
     (Kind::SortedSet, || Box::new(sorted_set::SortedSet::default())),
