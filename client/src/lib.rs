@@ -37,6 +37,7 @@ mod net;
 mod pipeline;
 mod profile;
 mod sorted_sets;
+mod streams;
 mod strings;
 mod value;
 
@@ -50,5 +51,6 @@ pub use lists::End;
 pub use load::{LoadError, LoadOptions, NOT_FOUND};
 pub use pipeline::{Pipeline, Queued, Replies};
 pub use sorted_sets::{Order, Scored};
+pub use streams::{EntryId, StreamEntry};
 pub use strings::{Counted, SetOptions, Ttl};
 pub use value::{Reply, Value};

@@ -1,9 +1,10 @@
-//! Commands that wait for a list.
+//! Commands that wait for a key.
 
 mod ending;
 mod races;
 mod serving;
 mod sorted_sets;
+mod streams;
 
 use crate::harness::{Client, Engine, Server, Value, wait_until};
 

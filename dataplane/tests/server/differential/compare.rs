@@ -55,6 +55,7 @@ fn same(command: &Words, ours: &Value, theirs: &Value) -> bool {
         }
         ("keys", Array(_), Array(_)) => sorted(ours) == sorted(theirs),
         ("scan", Array(a), Array(b)) => a[0] == b[0] && sorted(&a[1]) == sorted(&b[1]),
+        ("xinfo" | "xpending", ..) => super::streams::alike(ours, theirs),
         ("randomkey", Bulk(_), Bulk(_)) => true,
         _ if super::sorted_sets::same(&name, ours, theirs) => true,
         ("hello", Array(_), Array(_)) | ("hello", Map(_), Map(_)) => {

@@ -8,6 +8,7 @@ mod families;
 mod lists;
 mod run;
 mod sorted_sets;
+mod streams;
 mod template;
 
 use self::families::{CONNECTION, KEYS, REDIS_ONLY, SESSION, STRINGS, TRANSACTIONS};

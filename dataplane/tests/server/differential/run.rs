@@ -156,6 +156,9 @@ fn audit(twins: &mut Twins, history: &mut History) {
             history.compare("the audit", twins, &reads);
             let whole_list = [b"LRANGE", key.bytes(), b"0", b"-1"].map(<[u8]>::to_vec).to_vec();
             history.compare("the audit", twins, &[whole_list]);
+            let whole_stream =
+                [b"XINFO", b"STREAM".as_slice(), key.bytes(), b"FULL", b"COUNT", b"0"];
+            history.compare("the audit", twins, &[whole_stream.map(<[u8]>::to_vec).to_vec()]);
             let scored = [b"ZRANGE", key.bytes(), b"0", b"-1", b"WITHSCORES"].map(<[u8]>::to_vec);
             history.compare("the audit", twins, &[scored.to_vec()]);
         }

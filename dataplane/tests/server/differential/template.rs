@@ -24,17 +24,21 @@ const ODD_FLOATS: &str = "inf -inf +Infinity nan -0 0.0 .5 5. . e5 1e 1e+ 1E+2 0
     0x 0x1p 1_0 1,5 --1 1e4932 -1e4932 1.2e4932 1e-4940 1e-4951 1e-5000 0e99999999999999999999 \
     1e99999999999999999999 0x1p16383 0x1p16384 0x1p-16445 0x1p-16447 0.000000000000000005 \
     -0.000000000000000001 0x1p-18 0x3p-18 18446744073709551615 18446744073709551617 infinit ";
+const ODD_IDS: &str = "0 0-0 0-1 0-* - + 1- -1 1-x x 1-1-1 01-01 +1 1--1 ( (- (+ 1-18446744073709551615 \
+    18446744073709551616 1-18446744073709551616 ";
 const PATTERNS: &str = "* ** ? key:* *:[12] [a-c] [^a] *a* {a}? \\a [ [c-a] ??* ";
 const STRAYS: &str = "nx xx get ex keepttl persist replace bogus ";
 
 pub struct Generator {
     pub rng: Rng,
     deadlines: i64,
+    /// The time in the latest new id of a stream entry.
+    entry_ms: u64,
 }
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), deadlines: 0 }
+        Self { rng: Rng::with_seed(seed), deadlines: 0, entry_ms: 1 }
     }
 
     pub fn commands(&mut self, template: &str) -> Vec<Words> {
@@ -83,6 +87,21 @@ impl Generator {
     fn text(&mut self, kind: &str, roll: u8) -> String {
         match (kind, roll) {
             ("empty", _) => String::new(),
+            ("", _) => "$".to_owned(),
+            ("stream", _) => self.one_of("a a a a e e c"),
+            ("group", _) => self.one_of("g g g h"),
+            ("consumer", _) => self.one_of("x x y zz "),
+            ("newid", _) => {
+                self.entry_ms += u64::from(roll < 8);
+                self.entry_ms.to_string() + &self.one_of("-* -* -* -* -* -* -0 -3")
+            }
+            ("id", 0) => self.one_of(ODD_IDS),
+            ("id", _) => {
+                let age = self.rng.u64(..if roll < 14 { 4 } else { 60 });
+                format!("{}{}", self.entry_ms.saturating_sub(age), self.one_of("-0 -0 -1 -2 "))
+            }
+            ("openid", 0) => self.one_of("(0-0 (18446744073709551615-18446744073709551615"),
+            ("openid", _) => format!("({}", self.text("id", roll - 1)),
             ("spaced", _) => "two words".to_owned(),
             ("pattern", _) => self.one_of(PATTERNS),
             ("float", 0..5) => self.one_of(ODD_FLOATS),
