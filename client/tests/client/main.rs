@@ -6,6 +6,7 @@ mod calls;
 mod failures;
 #[cfg(feature = "glommio")]
 mod glommio;
+mod hashes_and_sets;
 mod loading;
 mod near_cache;
 mod proxy;

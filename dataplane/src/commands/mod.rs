@@ -1,5 +1,6 @@
 //! Every command, written once against its arguments and a reply sink.
 
+mod bitmaps;
 mod catalog;
 mod client;
 mod config;
@@ -13,6 +14,7 @@ mod expiry;
 pub mod float;
 mod hashes;
 mod hot;
+mod hyperloglog;
 mod info;
 mod keys;
 mod lease;

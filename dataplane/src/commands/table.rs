@@ -7,6 +7,8 @@ use crate::protocol::Args;
 
 /// Every family's commands.
 const FAMILIES: &[&[Command]] = &[
+    super::bitmaps::COMMANDS,
+    super::bitmaps::fields::COMMANDS,
     super::catalog::COMMANDS,
     super::client::COMMANDS,
     super::config::COMMANDS,
@@ -15,6 +17,7 @@ const FAMILIES: &[&[Command]] = &[
     super::expiry::COMMANDS,
     super::hashes::COMMANDS,
     super::hashes::expiry::COMMANDS,
+    super::hyperloglog::COMMANDS,
     super::info::COMMANDS,
     super::keys::COMMANDS,
     super::hot::COMMANDS,

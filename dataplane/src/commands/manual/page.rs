@@ -15,6 +15,7 @@ fn title(group: &str) -> String {
         "generic" => "Key commands".to_owned(),
         "transactions" => "Transaction commands".to_owned(),
         "pubsub" => "Pub/sub commands".to_owned(),
+        "hyperloglog" => "HyperLogLog commands".to_owned(),
         "hot" => "Hot-key commands".to_owned(),
         _ => format!("{}{} commands", group[..1].to_uppercase(), group[1..].replace('-', " ")),
     }

@@ -15,12 +15,14 @@ pub const COMMANDS: &[Command] = &[
     Command::new("append", Exactly(3), Keys::At(1), Effect::Grow, Run::Data(append)),
 ];
 
-/// The bytes from `first` to `last` of `len`. Negative offsets count from the end, and as in
-/// Redis, one that falls before the start means the first byte.
-fn clamp(first: i64, last: i64, len: usize) -> Range<usize> {
-    if first < 0 && last < first {
-        return 0..0;
-    }
+/// Like [`clamp_each`], but empty if both offsets count from the end and are in the wrong order.
+pub fn clamp(first: i64, last: i64, len: usize) -> Range<usize> {
+    if first < 0 && last < first { 0..0 } else { clamp_each(first, last, len) }
+}
+
+/// The places from `first` to `last` of `len`. Negative offsets count from the end, and as in
+/// Redis, one that falls before the start means the first place.
+pub fn clamp_each(first: i64, last: i64, len: usize) -> Range<usize> {
     let place = |offset: i64| (if offset < 0 { offset + len as i64 } else { offset }).max(0);
     let end = (place(last) as usize + 1).min(len);
     (place(first) as usize).min(end)..end

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod clients;
+mod hashes_and_sets;
 mod keyspace;
 mod limits;
 mod server;

@@ -39,7 +39,7 @@ fn sorted(list: &Value) -> Vec<&Value> {
 }
 
 /// Whether two times differ by no more than the servers' clocks can between one command.
-fn near(ours: i64, theirs: i64, per_second: i64) -> bool {
+pub fn near(ours: i64, theirs: i64, per_second: i64) -> bool {
     ours.min(theirs) > 0 && (ours - theirs).abs() < DEADLINE_GAP_SECS / 10 * per_second
 }
 
@@ -56,6 +56,8 @@ fn same(command: &Words, ours: &Value, theirs: &Value) -> bool {
         ("keys", Array(_), Array(_)) => sorted(ours) == sorted(theirs),
         ("scan", Array(a), Array(b)) => a[0] == b[0] && sorted(&a[1]) == sorted(&b[1]),
         ("xinfo" | "xpending", ..) => super::streams::alike(ours, theirs),
+        ("get", ..) => super::bits::same_sketch(ours, theirs),
+        (name, ..) if super::hashes_and_sets::same(name, ours, theirs) => true,
         ("randomkey", Bulk(_), Bulk(_)) => true,
         _ if super::sorted_sets::same(&name, ours, theirs) => true,
         ("hello", Array(_), Array(_)) | ("hello", Map(_), Map(_)) => {

@@ -3,8 +3,10 @@
 //! `SEED=n` chooses other sequences, and `STEPS=n` their length. To cover more commands, add a
 //! family of templates to `families.rs`.
 
+mod bits;
 mod compare;
 mod families;
+mod hashes_and_sets;
 mod lists;
 mod run;
 mod sorted_sets;

@@ -161,6 +161,10 @@ fn audit(twins: &mut Twins, history: &mut History) {
             history.compare("the audit", twins, &[whole_stream.map(<[u8]>::to_vec).to_vec()]);
             let scored = [b"ZRANGE", key.bytes(), b"0", b"-1", b"WITHSCORES"].map(<[u8]>::to_vec);
             history.compare("the audit", twins, &[scored.to_vec()]);
+            let mut reads =
+                ["SMEMBERS", "HGETALL", "HPEXPIRETIME"].map(|it| command(it, key.bytes()));
+            reads[2].extend(["FIELDS", "3", "a", "b", "c"].map(Vec::from));
+            history.compare("the audit", twins, &reads);
         }
     }
 }
