@@ -157,15 +157,15 @@ fn xread(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     for at in request.keys.clone() {
         let stream = view.collection::<Stream>(call.key_at(at))?;
         let top = stream.and_then(|stream| stream.entries().last()).map(|entry| entry.id);
+        let last = stream.map_or(Id::ZERO, |stream| stream.history().last);
         let after = match &call.args[request.id_at(at)] {
             b"$" => {
-                let last = stream.map_or(Id::ZERO, |stream| stream.history().last);
                 if let Some(wait) = &mut wait {
                     wait.pinned.push((request.id_at(at), ids::spell(last, <[u8]>::to_vec)));
                 }
                 last
             }
-            b"+" => top.and_then(Id::previous).unwrap_or(Id::ZERO),
+            b"+" => last.previous().unwrap_or(Id::ZERO),
             b">" => {
                 return fail(
                     "The > ID can be specified only when calling XREADGROUP using the GROUP \

@@ -30,11 +30,11 @@ impl History {
 }
 
 impl Progress {
-    /// The group's own count, unless an entry that it had not reached may have gone.
+    /// The group's own count, unless an entry that it had not reached may have been deleted.
     fn trusted(&self, position: Position) -> Option<u64> {
         let deleted = self.history.max_deleted;
         let has_gap = self.len > 0 && deleted != Id::ZERO && deleted >= position.last;
-        position.read.filter(|_| position.last >= self.first && !has_gap)
+        position.read.filter(|_| !has_gap)
     }
 
     /// How many entries were added up to `id`, where that follows from the stream's ends.
@@ -52,10 +52,12 @@ impl Progress {
 
     /// Where a group is once it has read its next entry, which has this id.
     pub fn advance(&self, from: Position, id: Id) -> Position {
-        let read = self.trusted(from).map(|read| read.saturating_add(1));
+        let was_overtaken = from.last < self.first;
+        let read = self.trusted(from).filter(|_| !was_overtaken).map(|read| read.saturating_add(1));
         Position { last: id, read: read.or_else(|| self.added_up_to(id)) }
     }
 
+    /// As in Valkey, a group that trimming has overtaken counts what it missed until it next reads.
     pub fn lag(&self, position: Position) -> Option<i64> {
         if self.history.added == 0 {
             return Some(0);
