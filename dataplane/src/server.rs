@@ -97,6 +97,7 @@ impl Server {
             let plan = Plan {
                 core,
                 cpu: cpus.get(core % cpus.len().max(1)).copied(),
+                own_cpu: node.cores.len() <= cpus.len(),
                 node: node.clone(),
                 cursor: chain.clone(),
                 store: stores.next(),
@@ -176,7 +177,6 @@ fn open_store(values: &Values) -> Result<Vec<ShardStore>, StorageError> {
     let options = Options {
         dir: values.dir.clone(),
         shards: values.cores,
-        bucket_of: heatsink_wire::bucket,
         shard_of: heatsink_wire::core_of,
         checkpoint_bytes: values.checkpoint_bytes,
     };
@@ -187,6 +187,7 @@ fn open_store(values: &Values) -> Result<Vec<ShardStore>, StorageError> {
 struct Plan {
     core: usize,
     cpu: Option<CoreId>,
+    own_cpu: bool,
     node: Arc<Node>,
     cursor: Cursor<Work>,
     store: Option<ShardStore>,
@@ -212,7 +213,7 @@ impl Plan {
     }
 
     fn prepare(self) -> Result<Reactor, StartError> {
-        let Self { core, cpu, node, cursor, store, listener } = self;
+        let Self { core, cpu, own_cpu, node, cursor, store, listener } = self;
         // Pinned first, so that the shard's memory is near its core.
         cpu.map(core_affinity::set_for_current);
         let ring = Ring::new().map_err(StartError::Ring)?;
@@ -221,7 +222,7 @@ impl Plan {
             Some(store) => load(store, &node, core, cpu).map(|(shard, log)| (shard, Some(log)))?,
             None => (Shard::in_memory(), None),
         };
-        Ok(Reactor::new(Setup { core, node, ring, cursor, shard, log, listener }))
+        Ok(Reactor::new(Setup { core, node, ring, cursor, shard, log, listener, own_cpu }))
     }
 }
 

@@ -20,7 +20,7 @@ fn bucket_of(key: &[u8]) -> u16 {
 
 fn open(dir: PathBuf) -> Result<ShardStore> {
     let checkpoint_bytes = DEFAULT_CHECKPOINT_BYTES;
-    let options = Options { dir, shards: 1, bucket_of, shard_of: |_, _| 0, checkpoint_bytes };
+    let options = Options { dir, shards: 1, shard_of: |_, _| 0, checkpoint_bytes };
     Ok(Store::open(options)?.into_shards().remove(0))
 }
 

@@ -99,7 +99,7 @@ impl Counter {
     }
 
     /// Whether the key's writes alone make it hot. A mark does not.
-    #[inline]
+    #[cfg(test)]
     pub fn is_write_hot(&self, hash: u64, db: u16, _key: &[u8]) -> bool {
         self.verdict(hash, db).write_hot
     }

@@ -11,6 +11,7 @@ mod order;
 mod outbox;
 mod part;
 mod pool;
+mod rest;
 mod ring;
 mod scatter;
 mod serve;
@@ -19,7 +20,7 @@ mod tick;
 
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use heatsink_engine::storage::{Log, Seq, StorageError};
@@ -48,6 +49,8 @@ pub struct Setup {
     pub shard: Shard,
     pub log: Option<Log>,
     pub listener: Option<TcpListener>,
+    /// Whether no other core of the node is pinned to the same CPU.
+    pub own_cpu: bool,
 }
 
 pub struct Reactor {
@@ -94,6 +97,10 @@ pub struct Reactor {
     /// Once stopping, when the connections that are left are cut off.
     stop_by: Option<Instant>,
     serving: bool,
+    /// How long the core last had nothing to do.
+    last_lull: Duration,
+    /// Whether it has a CPU to itself, as far as this node is concerned.
+    may_poll: bool,
 
     values: Values,
     settings_version: Option<u64>,
@@ -114,7 +121,7 @@ pub struct Reactor {
 }
 
 impl Reactor {
-    pub fn new(Setup { core, node, ring, cursor, shard, log, listener }: Setup) -> Self {
+    pub fn new(Setup { core, node, ring, cursor, shard, log, listener, own_cpu }: Setup) -> Self {
         let (now, cores) = (Instant::now(), node.cores.len());
         let counter = Counter::new(node.hot.clone(), core, now);
         Self {
@@ -146,6 +153,8 @@ impl Reactor {
             next_count: now,
             stop_by: None,
             serving: true,
+            last_lull: Duration::MAX,
+            may_poll: own_cpu,
             values: node.settings.current(),
             settings_version: None,
             reported_memory: 0,
@@ -237,38 +246,5 @@ impl Reactor {
             self.urgent = false;
             self.ring.submit();
         }
-    }
-
-    /// Submits the turn's work, and sleeps if there is no more.
-    fn rest(&mut self) {
-        self.urgent = false;
-        let own = &self.node.cores[self.core];
-        let busy = !self.ready.is_empty() || self.loans.is_wanted();
-        if !busy {
-            own.doorbell.announce_sleep();
-        }
-        if busy
-            || !own.mailbox.is_empty()
-            || self.order.cursor.has_next()
-            || self.log.as_ref().is_some_and(Log::can_commit)
-        {
-            own.doorbell.announce_waking();
-            self.ring.submit();
-            self.traffic.busy += self.turn_started.elapsed();
-            return;
-        }
-        let shard = self.own[0].as_ref();
-        let deadlines = [
-            self.flush_deadline(),
-            shard.and_then(|partition| partition.leases.deadline()),
-            shard.and_then(|partition| partition.waiters.deadline()),
-            shard.map(|_| self.next_upkeep),
-        ];
-        let until =
-            deadlines.into_iter().flatten().fold(self.next_tick.min(self.next_count), Instant::min);
-        let now = Instant::now();
-        self.traffic.busy += now - self.turn_started;
-        self.ring.wait(until.saturating_duration_since(now));
-        own.doorbell.announce_waking();
     }
 }

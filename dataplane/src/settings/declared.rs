@@ -168,7 +168,15 @@ declare! {
         default: 0,
         live: true,
     }
-    /// How many bytes a core logs before it checkpoints them into its tree. Less shortens
+    /// How long a core waits awake for more work, in microseconds, while work keeps coming that
+    /// soon. It saves clients the cost of waking it. `0` always sleeps.
+    busy_poll_us: u64 {
+        name: "busy-poll-us",
+        format: Integer(0, 10_000),
+        default: 50,
+        live: true,
+    }
+    /// How many bytes all cores together log between checkpoints into their trees. Less shortens
     /// recovery; more saves disk writes.
     checkpoint_bytes: u64 {
         name: "checkpoint-bytes",

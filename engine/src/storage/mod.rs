@@ -36,7 +36,7 @@ pub use upkeep::Upkeep;
 /// A record's number within one shard and boot. The first record is 1.
 pub type Seq = u64;
 
-/// Gives the bucket that a key belongs to, below [`BUCKETS`].
+/// Gives the bucket that a key belongs to, below [`BUCKETS`]. It must be the same at every start.
 pub type BucketOf = fn(&[u8]) -> u16;
 
 /// How many buckets the keys are divided into.

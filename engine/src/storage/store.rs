@@ -12,7 +12,7 @@ use super::reader::Position;
 use super::row::Content;
 use super::tree::Tree;
 use super::upkeep::{Link, Upkeep};
-use super::{BUCKETS, BucketOf, Log, checkpoint, recovery};
+use super::{BUCKETS, Log, checkpoint, recovery};
 use crate::collection::Malformed;
 
 /// The default for [`Options::checkpoint_bytes`].
@@ -27,8 +27,6 @@ pub struct Options {
     pub dir: PathBuf,
     /// From 1 to 65,535. It may differ between starts.
     pub shards: usize,
-    /// The bucket of a key. It must be the same at every start.
-    pub bucket_of: BucketOf,
     /// The shard of a bucket. When the answers change, the start rewrites the data.
     pub shard_of: fn(bucket: u16, shards: usize) -> usize,
     /// The log bytes that trigger a checkpoint, shared equally among the shards. The logs take up

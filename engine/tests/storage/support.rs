@@ -59,7 +59,7 @@ impl Folder {
 
     pub fn options(&self, shards: usize) -> Options {
         let checkpoint_bytes = self.checkpoint_bytes;
-        Options { dir: self.dir(), shards, bucket_of, shard_of, checkpoint_bytes }
+        Options { dir: self.dir(), shards, shard_of, checkpoint_bytes }
     }
 
     pub fn open(&self, shards: usize) -> Vec<ShardStore> {

@@ -204,6 +204,12 @@ impl Ring {
         }
     }
 
+    /// Whether anything has completed. It makes no system call unless something has.
+    pub fn has_completions(&mut self) -> bool {
+        self.submit();
+        !self.uring.completion().is_empty()
+    }
+
     /// Submits what is queued, and waits for a completion or the timeout.
     pub fn wait(&mut self, timeout: Duration) {
         let timeout = Timespec::from(timeout);
