@@ -16,6 +16,8 @@ use crate::shard_set::ShardSet;
 /// Writes to a shard wait while this much of its earlier ones has yet to reach the log.
 const CONGESTED_BYTES: usize = 32 << 20;
 
+const SHORT_TURN: Duration = Duration::from_micros(25);
+
 /// Something other than a connection's own replies that waits for this core's log.
 pub enum Release {
     Mail(usize, Mail),
@@ -153,6 +155,15 @@ impl Reactor {
     pub(super) fn flush_if_due(&mut self) {
         if self.flush_deadline().is_some_and(|deadline| deadline <= self.now) {
             self.flush();
+        }
+    }
+
+    /// Between two connections. A short turn is finished first, or the writes of its other
+    /// connections would miss the flush by microseconds and wait a whole window.
+    #[inline]
+    pub(super) fn flush_if_overdue(&mut self) {
+        if self.now > self.turn_started + SHORT_TURN || self.own_shard_is_at_merge_cap() {
+            self.flush_if_due();
         }
     }
 

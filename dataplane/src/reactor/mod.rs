@@ -58,7 +58,7 @@ pub struct Reactor {
     node: Arc<Node>,
     /// Dropped before the sockets and the log, whose descriptors its operations use.
     ring: Ring,
-    /// The ring holds a log write or a wake-up, which should not wait for the end of the turn.
+    /// The ring holds a log write or a wake-up, which should not wait for the turn's sends.
     urgent: bool,
 
     acceptor: Option<sockets::Acceptor>,
@@ -215,7 +215,7 @@ impl Reactor {
             if index == prefetched {
                 prefetched += self.prefetch_across(&ready[index..]);
             }
-            self.flush_if_due();
+            self.flush_if_overdue();
             self.submit_if_urgent();
             self.catch_up();
             self.with_connection(slot, Self::serve);
@@ -236,15 +236,13 @@ impl Reactor {
         }
         self.follow_congestion();
         self.store_stats();
+        self.submit_if_urgent();
     }
 
-    /// Submits in the middle of a turn. Messages take their ticket first, or a publisher could
-    /// read its reply before they have their place in the order.
     #[inline]
     fn submit_if_urgent(&mut self) {
-        if self.urgent && self.order.publications.is_empty() {
-            self.urgent = false;
-            self.ring.submit();
+        if std::mem::take(&mut self.urgent) {
+            self.ring.submit_ahead_of_sends();
         }
     }
 }

@@ -9,7 +9,6 @@ use super::Reactor;
 impl Reactor {
     /// Submits the turn's work, and returns when there is more.
     pub(super) fn rest(&mut self) {
-        self.urgent = false;
         let busy = !self.ready.is_empty() || self.loans.is_wanted() || self.has_news();
         let poll = self.poll_span();
         if busy || !poll.is_zero() {

@@ -210,7 +210,7 @@ impl Reactor {
         }
     }
 
-    fn own_shard_is_at_merge_cap(&self) -> bool {
+    pub(super) fn own_shard_is_at_merge_cap(&self) -> bool {
         self.own[0].as_ref().is_some_and(|partition| partition.data.is_at_merge_cap())
     }
 

@@ -78,6 +78,8 @@ pub enum Event {
 pub struct Ring {
     uring: IoUring,
     operations: Slab<Operation>,
+    /// Sends take microseconds each, so they are kept back from an early submission.
+    sends: Vec<squeue::Entry>,
     buffers: Option<Buffers>,
     /// The buffer and length of the last event.
     filled: Option<(u16, usize)>,
@@ -101,7 +103,14 @@ impl Ring {
         let wait_flags = if no_iowait { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
         // SAFETY: the call takes no pointer. The default slack is half of the merge window.
         unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000) };
-        Ok(Self { uring, operations: Slab::new(), buffers, filled: None, wait_flags })
+        Ok(Self {
+            uring,
+            operations: Slab::new(),
+            sends: Vec::new(),
+            buffers,
+            filled: None,
+            wait_flags,
+        })
     }
 
     /// A handle by which other rings can [`wake`](Self::wake) this one.
@@ -116,7 +125,7 @@ impl Ring {
     unsafe fn push(&mut self, entry: &squeue::Entry) {
         // SAFETY: an operation is kept until its last completion.
         while unsafe { self.uring.submission().push(entry) }.is_err() {
-            self.submit();
+            self.submit_ahead_of_sends();
         }
     }
 
@@ -168,8 +177,15 @@ impl Ring {
                 (entry.flags(SEND_FLAGS as u32).build(), Some(message))
             }
         };
-        // SAFETY: the operation owns the parcel's bytes and the message.
-        unsafe { self.start(entry, Operation::Send { slot, parcel, _message }) };
+        let id = self.operations.insert(Operation::Send { slot, parcel, _message });
+        self.sends.push(entry.user_data(id as u64));
+    }
+
+    fn queue_sends(&mut self) {
+        let mut sends = std::mem::take(&mut self.sends);
+        // SAFETY: each entry's operation owns the parcel's bytes and the message, on the heap.
+        sends.drain(..).for_each(|entry| unsafe { self.push(&entry) });
+        self.sends = sends;
     }
 
     pub fn write(&mut self, write: Write) {
@@ -196,6 +212,12 @@ impl Ring {
 
     /// Submits what is queued and collects what has completed, without waiting.
     pub fn submit(&mut self) {
+        self.queue_sends();
+        self.submit_ahead_of_sends();
+    }
+
+    /// The same, but no client hears anything yet.
+    pub fn submit_ahead_of_sends(&mut self) {
         let queue = self.uring.submission();
         let needed = !queue.is_empty() || queue.taskrun() || queue.cq_overflow();
         drop(queue);
@@ -212,6 +234,7 @@ impl Ring {
 
     /// Submits what is queued, and waits for a completion or the timeout.
     pub fn wait(&mut self, timeout: Duration) {
+        self.queue_sends();
         let timeout = Timespec::from(timeout);
         let args = SubmitArgs::new().timespec(&timeout);
         check(self.uring.submitter().submit_with_args_and_flags(1, &args, self.wait_flags));
