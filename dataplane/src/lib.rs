@@ -10,6 +10,7 @@ mod commands;
 mod glob;
 pub mod hot;
 mod lease;
+mod monitor;
 mod node;
 mod partition;
 mod protocol;
@@ -19,6 +20,8 @@ mod server;
 mod session;
 pub mod settings;
 mod shard_set;
+mod slowlog;
 mod top;
+mod tracking;
 
 pub use server::{Failure, Server, StartError, Stopper};

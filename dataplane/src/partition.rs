@@ -7,6 +7,7 @@ use crate::lease::Leases;
 use crate::node::Address;
 use crate::protocol::{Protocol, Reply};
 use crate::pubsub::Publication;
+use crate::tracking::Readers;
 
 /// Who sent a request, and how to answer it later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub struct Caller {
     pub request: u32,
     /// False inside MULTI, where a command that would wait has to answer at once.
     pub may_park: bool,
+    /// It caches what it reads, and has to be told when that changes.
+    pub tracked: bool,
 }
 
 impl Caller {
@@ -26,6 +29,7 @@ impl Caller {
         protocol: Protocol::Resp2,
         request: 0,
         may_park: true,
+        tracked: false,
     };
 }
 
@@ -48,6 +52,7 @@ pub struct Partition {
     pub data: Shard,
     pub leases: Leases,
     pub waiters: Waiters,
+    pub readers: Readers,
     /// They go out once everything that the shard has shown so far is committed.
     pub answers: Vec<Answer>,
     /// Messages about writes that a loan made for waiters. They go out with the answers.
@@ -60,6 +65,7 @@ impl Partition {
             data,
             leases: Leases::new(),
             waiters: Waiters::default(),
+            readers: Readers::default(),
             answers: Vec::new(),
             publications: Vec::new(),
         })

@@ -9,12 +9,13 @@ use heatsink_engine::Value;
 
 use crate::glob;
 use crate::node::Address;
-use crate::protocol::Reply;
+use crate::protocol::{MAX_VALUE_BYTES, Protocol, Reply};
+use crate::session::Session;
 
 /// The channel on which the server says that a key has turned hot or cooled.
 pub const HOT_CHANNEL: &[u8] = b"__hot__";
 
-/// PUBLISH is refused while this much has been published and has yet to go out.
+/// PUBLISH is refused while this much has been published and has yet to pass every core.
 const MAX_WAITING_BYTES: usize = 128 << 20;
 
 /// The three separate name spaces of subscriptions.
@@ -59,26 +60,76 @@ pub struct Publication {
     /// What it counts towards [`MAX_WAITING_BYTES`].
     weight: usize,
     pub recipients: Vec<Address>,
-    kind: Kind,
-    /// The channel, or the pattern that it matched.
-    subscription: Name,
-    channel: Bytes,
-    payload: Bytes,
+    pub body: Body,
 }
 
-impl Publication {
-    /// Writes the message, unless the recipient has unsubscribed since.
-    pub fn write(&self, subscriptions: &Subscriptions, reply: &mut Reply) {
-        if !subscriptions.of(self.kind).contains(&self.subscription) {
-            return;
+pub enum Body {
+    Message {
+        kind: Kind,
+        /// The channel, or the pattern that it matched.
+        subscription: Name,
+        channel: Bytes,
+        payload: Bytes,
+    },
+    /// A cached key is out of date, or with `None` all are.
+    Invalidate(Option<Bytes>),
+    /// The client with this id, which was to get the recipient's invalidations, has gone.
+    RedirectBroken(u64),
+    /// A line for monitors.
+    Command(String),
+    /// Nothing is written. The recipient waits for it, to know that it has all earlier messages.
+    Fence,
+}
+
+/// The messages of one ticket.
+#[derive(Default)]
+pub struct Delivery {
+    pub messages: Vec<Publication>,
+    /// How many cores have yet to pass it.
+    pending: AtomicUsize,
+}
+
+impl Delivery {
+    pub fn new(messages: Vec<Publication>, cores: usize) -> Self {
+        Self { messages, pending: cores.into() }
+    }
+}
+
+impl Body {
+    /// Writes it, if the recipient can tell it from a reply.
+    pub fn write(&self, session: &Session, reply: &mut Reply) {
+        let takes_pushes = session.protocol != Protocol::Resp2;
+        match self {
+            Self::Message { kind, subscription, channel, payload }
+                if takes_pushes || session.is_listening() =>
+            {
+                reply.push(if *kind == Kind::Pattern { 4 } else { 3 });
+                reply.bulk(["message", "pmessage", "smessage"][*kind as usize]);
+                if *kind == Kind::Pattern {
+                    reply.bulk(subscription);
+                }
+                reply.bulk(channel);
+                reply.value(Value::sharing_if_large(payload));
+            }
+            Self::Invalidate(key) if takes_pushes || session.is_listening() => {
+                let head: &[_] = if takes_pushes {
+                    &["invalidate"]
+                } else {
+                    &["message", "__redis__:invalidate"]
+                };
+                reply.push(head.len() + 1);
+                head.iter().for_each(|word| reply.bulk(word));
+                key.iter().for_each(|_| reply.array(1));
+                reply.value_or_nil(key.as_ref().map(Value::sharing_if_large));
+            }
+            Self::RedirectBroken(client) if takes_pushes => {
+                reply.push(2);
+                reply.bulk("tracking-redir-broken");
+                reply.int(*client as i64);
+            }
+            Self::Command(line) if session.monitoring => reply.status(line),
+            _ => {}
         }
-        reply.push(if self.kind == Kind::Pattern { 4 } else { 3 });
-        reply.bulk(["message", "pmessage", "smessage"][self.kind as usize]);
-        if self.kind == Kind::Pattern {
-            reply.bulk(&self.subscription);
-        }
-        reply.bulk(&self.channel);
-        reply.value(Value::sharing_if_large(&self.payload));
     }
 }
 
@@ -134,6 +185,13 @@ impl Channels {
         }
     }
 
+    /// Addresses no more messages to a subscription that is about to end.
+    pub fn withdraw(&self, who: Address, own: &Subscriptions, kind: Kind, name: &[u8]) {
+        if let Some(name) = own.of(kind).get(name) {
+            self.edit(kind, name.clone(), |subscribers| _ = subscribers.remove(&who));
+        }
+    }
+
     pub fn unsubscribe_all(&self, who: Address, own: &mut Subscriptions) {
         let kinds = [Kind::Channel, Kind::Pattern, Kind::ShardChannel];
         for (kind, names) in kinds.into_iter().zip(std::mem::take(own).names) {
@@ -169,10 +227,7 @@ impl Channels {
                 number: 0,
                 weight,
                 recipients,
-                kind,
-                subscription: name.clone(),
-                channel,
-                payload,
+                body: Body::Message { kind, subscription: name.clone(), channel, payload },
             });
             count += subscribers.len();
         }
@@ -184,7 +239,48 @@ impl Channels {
         count
     }
 
-    /// Whether too many messages wait for a log to take another.
+    /// Addresses something that the server has to say itself.
+    pub fn send(&self, recipients: Vec<Address>, body: Body, out: &mut Vec<Publication>) {
+        let text = match &body {
+            Body::Invalidate(Some(key)) => key.len(),
+            Body::Command(line) => line.len(),
+            _ => 0,
+        };
+        let weight = size_of::<Publication>() + size_of_val(&*recipients) + text;
+        self.waiting_bytes.fetch_add(weight, Relaxed);
+        let number = self.published.fetch_add(1, Relaxed);
+        out.push(Publication { number, weight, recipients, body });
+    }
+
+    /// Sends `who` a [`Body::Fence`], unless its core has `delivered` every message so far.
+    /// Returns whether it did.
+    pub fn fence(&self, who: Address, delivered: u64, out: &mut Vec<Publication>) -> bool {
+        let behind = self.published.load(Relaxed) > delivered;
+        if behind {
+            self.send(vec![who], Body::Fence, out);
+        }
+        behind
+    }
+
+    /// Says that one more core has given a ticket's messages to its connections.
+    pub fn passed(&self, delivery: &Delivery) {
+        if delivery.pending.fetch_sub(1, Relaxed) == 1 {
+            let weights = delivery.messages.iter().map(|message| message.weight);
+            self.waiting_bytes.fetch_sub(weights.sum(), Relaxed);
+        }
+    }
+
+    /// Whether so much waits that even cores without a recipient should pass it soon.
+    pub fn is_busy(&self) -> bool {
+        self.waiting_bytes.load(Relaxed) >= MAX_WAITING_BYTES / 16
+    }
+
+    /// Whether there is no room even for messages that must not be refused or dropped.
+    pub fn is_overrun(&self) -> bool {
+        self.waiting_bytes.load(Relaxed) >= MAX_WAITING_BYTES + MAX_VALUE_BYTES * 2
+    }
+
+    /// Whether too many messages are on their way to take another.
     pub fn is_congested(&self) -> bool {
         self.waiting_bytes.load(Relaxed) >= MAX_WAITING_BYTES
     }
@@ -202,7 +298,6 @@ impl Channels {
         early.extend(messages.into_iter().map(|message| (message.number, message)));
         let due: Vec<_> =
             std::iter::from_fn(|| early.remove(next).inspect(|_| *next += 1)).collect();
-        self.waiting_bytes.fetch_sub(due.iter().map(|message| message.weight).sum(), Relaxed);
         (!due.is_empty()).then(|| send(due))
     }
 

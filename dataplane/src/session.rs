@@ -10,6 +10,7 @@ use crate::node::{ClientCard, Details};
 use crate::protocol::{Batch, Protocol};
 use crate::pubsub::{Kind, Subscriptions};
 use crate::shard_set::ShardSet;
+use crate::tracking::{Mode, Tracking};
 
 /// An open MULTI.
 #[derive(Default)]
@@ -44,6 +45,12 @@ pub struct Session {
     pub multi: Option<Multi>,
     pub watched: HashMap<OwnedKey, Tripwire>,
     pub subscriptions: Subscriptions,
+    /// Its next request ends subscriptions, and has waited for their last messages.
+    pub drained: bool,
+    pub tracking: Option<Box<Tracking>>,
+    /// `CLIENT CACHING` has made an exception of its next command or transaction.
+    pub caching: bool,
+    pub monitoring: bool,
     /// The shards in which it may wait or hold a lease, which have to learn when it closes.
     pub known_to: ShardSet,
     /// Set by a command after whose reply the connection closes.
@@ -60,6 +67,10 @@ impl Session {
             multi: None,
             watched: HashMap::new(),
             subscriptions: Subscriptions::default(),
+            drained: false,
+            tracking: None,
+            caching: false,
+            monitoring: false,
             known_to: ShardSet::default(),
             quitting: false,
         }
@@ -74,7 +85,18 @@ impl Session {
     /// Whether its data commands simply run and reply, on whichever core.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.multi.is_none() && self.replies == Replies::On && !self.is_listening()
+        self.multi.is_none() && self.replies == Replies::On && !self.is_listening() && !self.caching
+    }
+
+    /// Whether the keys that its next command reads have to be remembered.
+    #[inline]
+    pub fn tracks_reads(&self) -> bool {
+        self.tracking.as_ref().is_some_and(|tracking| match tracking.mode {
+            Mode::Reads => true,
+            Mode::OptIn => self.caching,
+            Mode::OptOut => !self.caching,
+            Mode::Broadcast => false,
+        })
     }
 
     /// Brings the card up to date with what the session knows.

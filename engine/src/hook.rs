@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use hashbrown::HashTable;
 
+use crate::feed::{Change, Feed};
 use crate::key::{Db, Key, OwnedKey};
 
 /// Tells any core whether a key has changed since the tripwire was laid.
@@ -99,6 +100,7 @@ pub(crate) struct Hook {
     copied: usize,
     /// The place in `interests` where `tidy` goes on.
     tidied: usize,
+    pub feed: Feed,
 }
 
 impl Hook {
@@ -162,6 +164,9 @@ impl Hook {
 
     #[inline]
     pub fn fire(&mut self, db: Db, key: Key<'_>, event: Event) {
+        if event == Event::Written {
+            self.feed.note(db, key, Change::Written);
+        }
         if !self.interests.is_empty()
             && let Ok(mut entry) =
                 self.interests.find_entry(key.hash, |other| other.key.is(db, key))

@@ -4,6 +4,7 @@
 //! it changed, and [`storage`] takes them to disk. Nothing here knows a socket or a protocol.
 
 pub mod collection;
+mod feed;
 mod hook;
 mod integer;
 mod journal;
@@ -14,6 +15,7 @@ mod shard;
 pub mod storage;
 mod table;
 
+pub use feed::Change;
 pub use hook::{Claimant, Tripwire};
 pub use integer::parse_integer;
 pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};

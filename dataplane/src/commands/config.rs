@@ -27,7 +27,7 @@ const CONFIG: &[Command] = &[
 ];
 
 /// Redis's settings that tools ask about, with the values that describe this server.
-fn facts(settings: &Settings) -> [(&'static str, String); 9] {
+fn facts(settings: &Settings) -> [(&'static str, String); 7] {
     let durable = settings.current().engine == Engine::Durable;
     [
         ("appendonly", if durable { "yes" } else { "no" }.into()),
@@ -35,9 +35,7 @@ fn facts(settings: &Settings) -> [(&'static str, String); 9] {
         ("cluster-enabled", "no".into()),
         ("databases", DATABASES.to_string()),
         ("maxmemory-policy", "noeviction".into()),
-        ("notify-keyspace-events", String::new()),
         ("proto-max-bulk-len", MAX_VALUE_BYTES.to_string()),
-        ("save", String::new()),
         ("timeout", "0".into()),
     ]
 }
@@ -70,13 +68,14 @@ fn set(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (facts, mut changes) = (facts(settings), Vec::new());
     for (name, value) in call.args.from(2).zip(call.args.from(3)).step_by(2) {
         match facts.iter().find(|fact| name.eq_ignore_ascii_case(fact.0.as_bytes())) {
-            // Scripts often set what is so already, such as `save ""`.
+            // Scripts often set what is so already, such as `timeout 0`.
             Some((_, fact)) if value.eq_ignore_ascii_case(fact.as_bytes()) => {}
             Some(_) => return Err(refusal(SettingError::Immutable(excerpt(name).into()))),
             None => changes.push((name, value)),
         }
     }
     settings.set(&changes).map_err(refusal)?;
+    cx.view.follow_observers();
     reply.ok();
     Ok(())
 }

@@ -130,6 +130,8 @@ fn speak(protocol: Protocol, cx: &mut Context<'_>, reply: &mut Reply) {
 
 fn reset(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     speak(Protocol::Resp2, cx, reply);
+    cx.set_tracking(None);
+    cx.set_monitoring(false);
     let session = &mut *cx.session;
     session.end_transaction();
     cx.view.node.channels.unsubscribe_all(cx.view.caller.address, &mut session.subscriptions);

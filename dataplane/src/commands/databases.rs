@@ -113,6 +113,7 @@ fn swapdb(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let b = parse::int32(&call.args[2]).or(Err(CommandError::other("invalid second DB index")))?;
     let (a, b) = (parse::db(a)?, parse::db(b)?);
     view.shards().for_each(|shard| shard.swap(a, b));
+    view.invalidate_all();
     reply.ok();
     Ok(())
 }
@@ -129,6 +130,7 @@ fn flush(
         return Err(CommandError::Syntax);
     }
     view.shards().for_each(|shard| databases.clone().for_each(|db| shard.clear(db)));
+    view.invalidate_all();
     reply.ok();
     Ok(())
 }

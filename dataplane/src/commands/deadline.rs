@@ -3,7 +3,7 @@
 use heatsink_engine::{Expiry, Key, Millis, Value};
 
 use super::parse::{self, Options};
-use super::{Call, CommandError, Outcome, View};
+use super::{Call, Class, CommandError, Outcome, View};
 
 /// What a number of time means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,11 +105,18 @@ impl<'a> Lifetime<'a> {
 }
 
 impl View<'_> {
-    /// Sets a key, or deletes it if its deadline has come already.
-    pub fn store(&mut self, key: Key<'_>, value: Value<'_>, expiry: Expiry) {
+    /// Sets a key and announces `event`, or deletes it if its deadline has come already.
+    #[inline]
+    pub fn store(&mut self, key: Key<'_>, value: Value<'_>, expiry: Expiry, event: &str) {
         match expiry {
-            Expiry::At(deadline) if deadline <= self.now => _ = self.delete(key),
-            _ => self.put(key, value, expiry),
+            Expiry::At(deadline) if deadline <= self.now => self.expire(key, deadline),
+            _ => {
+                self.put(key, value, expiry);
+                self.notify(Class::String, event, key);
+                if let Expiry::At(_) = expiry {
+                    self.notify(Class::Generic, "expire", key);
+                }
+            }
         }
     }
 
@@ -117,16 +124,31 @@ impl View<'_> {
     pub fn expire(&mut self, key: Key<'_>, deadline: Millis) {
         let db = self.db;
         if deadline <= self.now {
-            self.delete(key);
-        } else {
-            self.shard(key).set_deadline(db, key, Some(deadline));
+            if self.delete(key) {
+                self.notify(Class::Expired, "expired", key);
+            }
+        } else if self.shard(key).set_deadline(db, key, Some(deadline)) {
+            self.notify(Class::Generic, "expire", key);
         }
     }
 
     /// Takes a key's deadline away, and returns whether it had one.
     pub fn persist(&mut self, key: Key<'_>) -> bool {
         let db = self.db;
-        self.get(key).is_some_and(|row| row.deadline().is_some())
-            && self.shard(key).set_deadline(db, key, None)
+        let had = self.get(key).is_some_and(|row| row.deadline().is_some());
+        if had {
+            self.shard(key).set_deadline(db, key, None);
+            self.notify(Class::Generic, "persist", key);
+        }
+        had
+    }
+
+    /// Deletes a key as DEL does, with its event, and returns whether it existed.
+    pub fn del(&mut self, key: Key<'_>) -> bool {
+        let existed = self.delete(key);
+        if existed {
+            self.notify(Class::Generic, "del", key);
+        }
+        existed
     }
 }

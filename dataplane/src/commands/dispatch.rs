@@ -1,6 +1,8 @@
 //! Runs a request on its connection's core, by the rules of the connection's state.
 
-use super::{Call, CommandError, Context, Effect, Flag, Ran, Run, fail};
+use std::time::Instant;
+
+use super::{Call, CommandError, Context, Effect, Flag, Ran, Run};
 use crate::protocol::Reply;
 use crate::session::{Replies, Session};
 use crate::shard_set::ShardSet;
@@ -63,11 +65,13 @@ impl Context<'_> {
         match admission {
             Admission::Queue => reply.status("QUEUED"),
             Admission::Refuse(error) => {
+                self.view.count_refusal(call, &error);
                 super::transaction::refuse(self.session, call, error, reply)
             }
             Admission::Run => match call.resolved.command.run {
                 Run::Session(explain) if call.resolved.command.has(Flag::Refusal) => {
                     let error = explain(self, call, reply).expect_err("a refusal is an error");
+                    self.view.count_refusal(call, &error);
                     super::transaction::refuse(self.session, call, error, reply);
                 }
                 _ => {
@@ -76,6 +80,7 @@ impl Context<'_> {
                 }
             },
         }
+        self.session.caching &= self.session.multi.is_some() || command.name == "client|caching";
         self.session.replies = match self.session.replies {
             Replies::On => return ran,
             Replies::Off => Replies::Off,
@@ -93,17 +98,38 @@ impl Context<'_> {
     /// Runs any command, and writes its reply or its error.
     pub fn run(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
         (self.view.db, self.view.caller.protocol) = (self.session.db, self.session.protocol);
+        self.view.caller.tracked = self.session.tracks_reads();
         let command = call.resolved.command;
         self.view.tally.wrote |= command.writes();
         if command.has(Flag::Parks) {
             let shards = call.shards(self.session, self.view.node.cores.len());
             self.session.known_to = self.session.known_to.union(shards);
         }
+        // Monitors see EXEC after its commands, as in Valkey, and all else before what it causes.
+        let is_exec = command.name == "exec";
+        if !is_exec {
+            self.show(call);
+        }
         let Run::Session(handler) = command.run else {
             return self.view.run(call, reply);
         };
         self.view.tally.requests += 1;
-        let mark = reply.mark();
-        handler(self, call, reply).map_or_else(|error| fail(error, mark, reply), |()| Ran::Replied)
+        let (mark, started) = (reply.mark(), self.view.count_call(call).then(Instant::now));
+        let outcome = handler(self, call, reply);
+        if let Some(started) = started {
+            self.view.took(call, started.elapsed());
+        }
+        if is_exec {
+            self.show(call);
+        }
+        outcome.map_or_else(|error| self.view.fail(call, error, mark, reply), |()| Ran::Replied)
+    }
+
+    #[inline]
+    fn show(&mut self, call: &Call<'_>) {
+        let (node, out) = (self.view.node, &mut self.view.tally.publications);
+        if node.monitors.any() {
+            node.show(call, self.session.db, &self.session.card.peer, out);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! INFO.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -32,6 +33,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", replication),
     ("CPU", cpu),
     ("Modules", |_, _| {}),
+    ("Commandstats", commandstats),
+    ("Errorstats", errorstats),
     ("Cluster", |_, out| out.field("cluster_enabled", 0)),
     ("Heatsink", heatsink),
     ("Keyspace", keyspace),
@@ -47,6 +50,8 @@ const STATS_COUNTERS: &[Counter] = &[
     ("total_net_output_bytes", |view| over_cores(view, |it| &it.sent_bytes)),
     ("rejected_connections", |view| view.node.clients.rejected.load(Relaxed)),
     ("expired_keys", |view| over_shards(view, |it| it.data.expired())),
+    ("keyspace_hits", |view| over_cores(view, |it| &it.keyspace_hits)),
+    ("keyspace_misses", |view| over_cores(view, |it| &it.keyspace_misses)),
 ];
 
 const HEATSINK_COUNTERS: &[Counter] = &[
@@ -70,6 +75,7 @@ fn over_shards(view: &View<'_>, stat: fn(&Partition) -> u64) -> u64 {
 pub fn reset_counters(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     let counters = STATS_COUNTERS.iter().chain(HEATSINK_COUNTERS);
     *view.node.stats_baseline() = counters.map(|(name, read)| (*name, read(view))).collect();
+    view.node.cores.iter().for_each(|core| core.usage.reset());
     reply.ok();
     Ok(())
 }
@@ -101,11 +107,13 @@ impl Report {
 fn info(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut out = Report(String::new());
     for (title, section) in SECTIONS {
+        let by_default = *title != "Commandstats";
         let names_it = |word: &[u8]| {
             word.eq_ignore_ascii_case(title.as_bytes())
-                || matches!(Keyword::new(word).as_str(), "default" | "all" | "everything")
+                || matches!(Keyword::new(word).as_str(), "all" | "everything")
+                || (by_default && word.eq_ignore_ascii_case(b"default"))
         };
-        if call.args.len() == 1 || call.args.from(1).any(names_it) {
+        if (by_default && call.args.len() == 1) || call.args.from(1).any(names_it) {
             let gap = if out.0.is_empty() { "" } else { "\r\n" };
             _ = write!(out.0, "{gap}# {title}\r\n");
             section(view, &mut out);
@@ -142,6 +150,7 @@ fn clients(view: &mut View<'_>, out: &mut Report) {
     out.field("connected_clients", cards.len());
     out.field("maxclients", view.node.settings.current().maxclients);
     out.field("blocked_clients", blocked);
+    out.field("tracking_clients", view.node.trackers.census().0);
     out.field("pubsub_clients", subscribed);
     out.field("watching_clients", watching);
 }
@@ -176,6 +185,37 @@ fn stats(view: &mut View<'_>, out: &mut Report) {
     out.field("pubsub_channels", view.node.channels.count(Kind::Channel));
     out.field("pubsub_patterns", view.node.channels.count(Kind::Pattern));
     out.field("pubsubshard_channels", view.node.channels.count(Kind::ShardChannel));
+    out.field("tracking_total_keys", over_shards(view, |it| it.readers.len() as u64));
+    out.field("tracking_total_prefixes", view.node.trackers.census().1);
+    out.field("total_error_replies", errors(view).values().sum::<u64>());
+}
+
+fn commandstats(view: &mut View<'_>, out: &mut Report) {
+    let mut all = BTreeMap::new();
+    view.node.cores.iter().for_each(|core| core.usage.add_commands_to(&mut all));
+    for (name, totals) in all {
+        let (calls, each) = (totals.calls, totals.micros_per_call());
+        let (usec, rejected, failed) = (each * calls as f64, totals.rejected, totals.failed);
+        out.field(
+            format_args!("cmdstat_{name}"),
+            format_args!(
+                "calls={calls},usec={usec:.0},usec_per_call={each:.2},rejected_calls={rejected},\
+                 failed_calls={failed}"
+            ),
+        );
+    }
+}
+
+fn errors(view: &View<'_>) -> BTreeMap<String, u64> {
+    let mut all = BTreeMap::new();
+    view.node.cores.iter().for_each(|core| core.usage.add_errors_to(&mut all));
+    all
+}
+
+fn errorstats(view: &mut View<'_>, out: &mut Report) {
+    for (code, count) in errors(view) {
+        out.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
 }
 
 fn replication(_: &mut View<'_>, out: &mut Report) {

@@ -1,10 +1,12 @@
 //! Commands on keys by name, whatever they hold.
 
-use heatsink_engine::{Db, Key};
+use heatsink_engine::{Db, Key, Row};
 
 use super::Arity::{AtLeast, Exactly};
 use super::parse::{self, Options};
-use super::{Call, Command, CommandError, Effect, Gather, Keys, Outcome, Piece, Run, View, manual};
+use super::{
+    Call, Class, Command, CommandError, Effect, Gather, Keys, Outcome, Piece, Run, View, manual,
+};
 use crate::protocol::{Args, Reply};
 
 const fn counting(name: &'static str, effect: Effect, piece: Piece) -> Command {
@@ -27,8 +29,8 @@ pub const COMMANDS: &[Command] = &[
 const OBJECT: &[Command] = &[
     Command::new("object|encoding", Exactly(3), Keys::At(2), Effect::Read, Run::Data(encoding)),
     Command::new("object|refcount", Exactly(3), Keys::At(2), Effect::Read, Run::Data(refcount)),
-    Command::new("object|idletime", Exactly(3), Keys::At(2), Effect::Read, Run::Data(untracked)),
-    Command::new("object|freq", Exactly(3), Keys::At(2), Effect::Read, Run::Data(untracked)),
+    Command::new("object|idletime", Exactly(3), Keys::At(2), Effect::Read, Run::Data(idletime)),
+    Command::new("object|freq", Exactly(3), Keys::At(2), Effect::Read, Run::Data(freq)),
     manual::help("object|help"),
 ];
 
@@ -36,7 +38,7 @@ const OBJECT: &[Command] = &[
 const EMBEDDED_BYTES: usize = 44;
 
 fn delete(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 {
-    view.delete(key).into()
+    view.del(key).into()
 }
 
 fn exists(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, _: &mut Reply) -> i64 {
@@ -53,10 +55,22 @@ fn can_go(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool
     view.get(from).is_some() && (replace || view.shard(to).get(db, to).is_none())
 }
 
+/// Puts a row at a key, which counts as new even if it held something.
+fn arrive(view: &mut View<'_>, db: Db, key: Key<'_>, row: Row) {
+    view.shard(key).delete(db, key);
+    view.shard(key).put_row(db, key, row);
+}
+
 /// Moves a key of the selected database, and returns whether it could.
 fn transfer(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool) -> bool {
     let row = can_go(view, from, db, to, replace).then(|| view.remove(from)).flatten();
-    row.map(|row| view.shard(to).put_row(db, to, row)).is_some()
+    let Some(row) = row else { return false };
+    arrive(view, db, to, row);
+    let (left, came) =
+        if db == view.db { ("rename_from", "rename_to") } else { ("move_from", "move_to") };
+    view.notify(Class::Generic, left, from);
+    view.notify_in(db, Class::Generic, came, to);
+    true
 }
 
 fn try_rename(view: &mut View<'_>, call: &Call<'_>, replace: bool) -> Outcome<bool> {
@@ -94,7 +108,11 @@ fn copy(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         return Err(same_object());
     }
     let row = can_go(view, from, db, to, replace).then(|| view.get(from).cloned()).flatten();
-    reply.int(row.map(|row| view.shard(to).put_row(db, to, row)).is_some().into());
+    reply.int(row.is_some().into());
+    if let Some(row) = row {
+        arrive(view, db, to, row);
+        view.notify_in(db, Class::Generic, "copy_to", to);
+    }
     Ok(())
 }
 
@@ -120,19 +138,26 @@ fn encoding(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome 
     Ok(())
 }
 
-fn refcount(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+/// Replies with a number about the call's key, if that exists.
+fn about(number: i64, view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     match view.get(call.key()) {
-        Some(_) => reply.int(1),
+        Some(_) => reply.int(number),
         None => reply.nil(),
     }
     Ok(())
 }
 
-fn untracked(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    if view.get(call.key()).is_some() {
-        let message = "access time and frequency are not tracked for each key; try HOT.LIST";
-        return Err(CommandError::other(message));
-    }
-    reply.nil();
-    Ok(())
+fn refcount(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    about(1, view, call, reply)
+}
+
+/// Rows keep no access time. With 0, a tool that deletes idle keys deletes none that is in use.
+fn idletime(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    about(0, view, call, reply)
+}
+
+/// Like Redis's counter it is logarithmic and ends at 255: each doubling of the rate adds 10.
+fn freq(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let rate = view.node.hot.requests_per_sec(view.db, call.key().bytes);
+    about(((10.0 * (1.0 + rate).log2()) as u8).into(), view, call, reply)
 }

@@ -21,6 +21,7 @@ mod lease;
 mod lists;
 mod manual;
 mod notify;
+mod observe;
 pub mod parse;
 mod pubsub;
 mod refusals;
@@ -34,6 +35,7 @@ mod spec;
 mod streams;
 mod strings;
 mod table;
+mod tools;
 mod transaction;
 mod view;
 
@@ -44,21 +46,8 @@ pub use route::{Resolved, Route};
 pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run};
 pub use view::{Call, Context, Ran, Tally, View};
 
-use crate::protocol::{Mark, Reply};
-
 /// How many keys are prefetched together, so that their cache misses overlap.
 pub const PREFETCH: usize = 64;
 
 /// The most that one command may copy into its reply.
 pub const MAX_REPLY_BYTES: usize = 1 << 30;
-
-/// Replaces what a handler wrote since `mark` with its error.
-#[cold]
-fn fail(error: CommandError, mark: Mark, reply: &mut Reply) -> Ran {
-    reply.truncate(mark);
-    if error == CommandError::Parked {
-        return Ran::Parked;
-    }
-    reply.error(error);
-    Ran::Replied
-}

@@ -5,9 +5,10 @@ use super::{
     Arity, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, manual,
 };
 use crate::glob;
+use crate::node::Address;
 use crate::protocol::Reply;
 use crate::pubsub::Kind::{self, Channel, Pattern, ShardChannel};
-use crate::pubsub::Subscriptions;
+use crate::pubsub::{Channels, Subscriptions};
 
 const MAX_SUBSCRIPTIONS: usize = 1_000_000;
 const MAX_SUBSCRIPTION_BYTES: usize = 64 << 20;
@@ -111,9 +112,28 @@ fn unsubscribe(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Re
     Ok(())
 }
 
+impl Call<'_> {
+    /// Keeps new messages from the subscriptions that the request will end, and returns whether
+    /// it is of that sort. Those that are on their way have to arrive before it runs.
+    pub fn withdraw(&self, channels: &Channels, who: Address, own: &Subscriptions) -> bool {
+        let kinds: &[_] = match self.name() {
+            "unsubscribe" => &[Channel],
+            "punsubscribe" => &[Pattern],
+            "sunsubscribe" => &[ShardChannel],
+            "reset" => &[Channel, Pattern, ShardChannel],
+            _ => return false,
+        };
+        for &kind in kinds {
+            let all = own.of(kind).iter().take_while(|_| self.args.len() == 1).map(|it| &**it);
+            all.chain(self.args.from(1)).for_each(|name| channels.withdraw(who, own, kind, name));
+        }
+        true
+    }
+}
+
 fn publish(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if cx.view.node.channels.is_congested() {
-        let limit = "128 MB of messages wait for the writes before them; publish again later";
+        let limit = "128 MB of messages have yet to be delivered; publish again later";
         return Err(CommandError::other(limit));
     }
     let out = &mut cx.view.tally.publications;

@@ -43,6 +43,7 @@ const FAMILIES: &[&[Command]] = &[
     super::strings::lcs::COMMANDS,
     super::strings::ranges::COMMANDS,
     super::strings::set::COMMANDS,
+    super::tools::COMMANDS,
     super::transaction::COMMANDS,
 ];
 

@@ -1,17 +1,21 @@
 //! What a handler is given: its call, and the shards that hold its keys.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use heatsink_engine::collection::{Changes, Collection};
 use heatsink_engine::{Db, Expiry, Key, Millis, Row, Shard, Value};
 
 use super::route::{Resolved, Route};
-use super::{CommandError, Keys, Outcome, Piece, Run};
+use super::{CommandError, Effect, Keys, Outcome, Piece, Run};
 use crate::hot::Counter;
-use crate::node::Node;
+use crate::node::{Node, Usage};
 use crate::partition::{Caller, Partition};
 use crate::protocol::{Args, Batch, Reply};
 use crate::pubsub::Publication;
 use crate::session::Session;
 use crate::shard_set::shard_of;
+use crate::tracking::Room;
 
 /// One request, as its handler sees it.
 pub struct Call<'a> {
@@ -58,9 +62,34 @@ pub struct Tally {
     pub wrote: bool,
     /// Messages that go out once the command's reply may.
     pub publications: Vec<Publication>,
+    pub usage: Arc<Usage>,
+    /// Whether the command that runs only reads, so that its lookups count.
+    reading: bool,
+    /// Lookups that found nothing, and lookups that found a key.
+    pub lookups: [u64; 2],
+    /// Whether anyone wants to know more of each command than its caller does.
+    pub observed: bool,
+    /// The running time from which a command enters the slow log.
+    pub slow: Duration,
+    pub tracking_room: Room,
 }
 
 impl Tally {
+    pub fn new(counter: Counter, usage: Arc<Usage>) -> Self {
+        Self {
+            counter,
+            requests: 0,
+            wrote: false,
+            publications: Vec::new(),
+            usage,
+            reading: false,
+            lookups: [0; 2],
+            observed: false,
+            slow: Duration::MAX,
+            tracking_room: Room::default(),
+        }
+    }
+
     /// Begins the reply to a request, which for a native client says whether its key is hot.
     #[inline]
     pub fn begin_reply(&self, db: Db, call: &Call<'_>, id: u32, reply: &mut Reply) {
@@ -96,12 +125,17 @@ pub enum Ran {
     Parked,
 }
 
+#[inline(always)]
+fn holder<'a>(partitions: &'a mut [Option<Box<Partition>>], key: Key<'_>) -> &'a mut Partition {
+    let shard = shard_of(key.bytes, partitions.len());
+    partitions[shard].as_deref_mut().expect("a command uses only keys that it declares")
+}
+
 impl View<'_> {
     /// The partition that holds `key`, which the command must have declared.
     #[inline]
     pub fn partition(&mut self, key: Key<'_>) -> &mut Partition {
-        let shard = shard_of(key.bytes, self.partitions.len());
-        self.partitions[shard].as_deref_mut().expect("a command uses only keys that it declares")
+        holder(self.partitions, key)
     }
 
     /// The shard that holds `key`, which the command must have declared.
@@ -119,8 +153,9 @@ impl View<'_> {
     /// [`Shard::get`] in the selected database.
     #[inline(always)]
     pub fn get(&mut self, key: Key<'_>) -> Option<&Row> {
-        let db = self.db;
-        self.shard(key).get(db, key)
+        let row = holder(self.partitions, key).data.get(self.db, key);
+        self.tally.lookups[usize::from(row.is_some())] += u64::from(self.tally.reading);
+        row
     }
 
     /// [`Shard::put`] in the selected database.
@@ -139,8 +174,7 @@ impl View<'_> {
     /// [`Shard::collection`] in the selected database.
     #[inline]
     pub fn collection<C: Collection>(&mut self, key: Key<'_>) -> Outcome<Option<&C>> {
-        let db = self.db;
-        Ok(self.shard(key).collection(db, key)?)
+        Ok(self.get(key).map(Row::collection).transpose()?)
     }
 
     /// [`Shard::edit`] in the selected database.
@@ -177,6 +211,7 @@ impl View<'_> {
         let held = self.partitions.iter().flatten();
         self.now = held.fold(self.now, |now, partition| now.max(partition.data.now()));
         self.partitions.iter_mut().flatten().for_each(|partition| partition.data.advance(self.now));
+        self.follow_observers();
     }
 
     /// Whether a write, in a view of one shard, may touch a key that other cores hold copies of.
@@ -202,7 +237,18 @@ impl View<'_> {
     /// Runs a command that needs no session, and writes its reply or its error.
     #[inline(always)]
     pub fn run(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
+        if self.count_call(call) {
+            return self.run_observed(call, reply);
+        }
+        let ran = self.execute(call, reply);
+        self.wake_waiters();
+        ran
+    }
+
+    #[inline(always)]
+    pub(super) fn execute(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
         let command = call.resolved.command;
+        self.tally.reading = command.effect == Effect::Read;
         let (mark, size) = (reply.mark(), reply.size());
         let outcome = match command.run {
             Run::Data(handler) => {
@@ -216,8 +262,7 @@ impl View<'_> {
             }
         };
         self.tally.requests += 1;
-        self.wake_waiters();
-        outcome.map_or_else(|error| super::fail(error, mark, reply), |()| Ran::Replied)
+        outcome.map_or_else(|error| self.fail(call, error, mark, reply), |()| Ran::Replied)
     }
 
     #[inline(always)]
@@ -280,7 +325,11 @@ impl View<'_> {
         reply: &mut Reply,
     ) -> i64 {
         let size = reply.size();
-        let number = piece(self, key, args, reply);
+        self.tally.reading = !write;
+        let number = match self.tally.observed {
+            false => piece(self, key, args, reply),
+            true => self.run_observed_piece(piece, write, key, args, reply),
+        };
         let bytes = args.size() + reply.size() - size;
         self.tally.counter.record(key.hash, self.db, key.bytes, write, bytes);
         number

@@ -88,6 +88,14 @@ impl Hub {
         keys.into_iter().cloned().collect()
     }
 
+    /// A key's requests a second in the last period, or 0 if it was not among the busiest.
+    pub fn requests_per_sec(&self, db: u16, key: &[u8]) -> f64 {
+        let all = Arc::clone(&lock(&self.keys));
+        let is_it =
+            |name: &KeyName| (name.db, name.len) == (db, key.len()) && key.starts_with(&name.head);
+        all.iter().find(|it| is_it(&it.name)).map_or(0.0, |it| Order::Requests.measure(it))
+    }
+
     /// Sets `mark` until `deadline`, in milliseconds since 1970, or for good. A mark that is
     /// already set takes the new deadline.
     pub fn mark(&self, mark: Mark, deadline: Option<u64>) -> Result<(), MarkError> {

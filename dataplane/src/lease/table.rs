@@ -226,7 +226,7 @@ mod tests {
 
     fn caller(client: u64) -> Caller {
         let address = Address { core: 0, slot: 0, client };
-        Caller { address, protocol: Protocol::Resp3, request: 0, may_park: true }
+        Caller { address, protocol: Protocol::Resp3, ..Caller::NOBODY }
     }
 
     fn key(name: &[u8]) -> OwnedKey {

@@ -9,6 +9,7 @@ use heatsink_engine::{Db, Millis};
 
 use super::lock;
 use crate::protocol::Protocol;
+use crate::tracking::Mode;
 
 /// Where a connection lives. Slots are reused, and client ids never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,6 +37,9 @@ pub struct Details {
     pub no_evict: bool,
     pub no_touch: bool,
     pub follows_redirects: bool,
+    pub monitoring: bool,
+    /// With the client that it redirects to, or 0.
+    pub tracking: Option<(Mode, i64)>,
     pub last_command: &'static str,
     pub last_active: Millis,
     /// Set by [`Node::kill`](super::Node::kill).
@@ -92,6 +96,10 @@ impl Clients {
     /// Whether the connection has neither closed nor been killed.
     pub fn is_open(&self, id: u64) -> bool {
         lock(&self.cards).contains_key(&id)
+    }
+
+    pub fn find(&self, id: u64) -> Option<Arc<ClientCard>> {
+        lock(&self.cards).get(&id).cloned()
     }
 
     /// The open connections, oldest first.

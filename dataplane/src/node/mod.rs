@@ -5,13 +5,14 @@ mod clients;
 mod clock;
 mod doorbell;
 mod sync;
+mod usage;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use crossbeam_queue::SegQueue;
@@ -22,11 +23,15 @@ pub use chain::{Cursor, Ticket};
 pub use clients::{Address, ClientCard, Clients, Details};
 pub use clock::Clock;
 pub use doorbell::Doorbell;
+pub use usage::Usage;
 
 use crate::hot::Hub;
+use crate::monitor::Monitors;
 use crate::pubsub::Channels;
 use crate::reactor::{self, Mail};
 use crate::settings::{Settings, Values};
+use crate::slowlog::Slowlog;
+use crate::tracking::Trackers;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("a panic ends the process")
@@ -40,6 +45,8 @@ pub struct CoreStats {
     /// Requests of its connections that other cores ran.
     pub cross_core_requests: AtomicU64,
     pub hot_copy_hits: AtomicU64,
+    pub keyspace_hits: AtomicU64,
+    pub keyspace_misses: AtomicU64,
     /// The time it did not sleep, in microseconds.
     pub busy_micros: AtomicU64,
     pub received_bytes: AtomicU64,
@@ -59,6 +66,7 @@ pub struct Core {
     pub congested: AtomicBool,
     pub connections: AtomicUsize,
     pub stats: CachePadded<CoreStats>,
+    pub usage: Arc<Usage>,
     latency: Mutex<Histogram<u64>>,
 }
 
@@ -77,6 +85,7 @@ impl Core {
             congested: AtomicBool::new(false),
             connections: AtomicUsize::new(0),
             stats: CachePadded::default(),
+            usage: Arc::default(),
             latency: Mutex::new(latency_histogram()),
         })
     }
@@ -108,8 +117,9 @@ pub struct Node {
     pub cores: Box<[Core]>,
     pub clients: Clients,
     pub channels: Channels,
-    /// The classes of keyspace events that are announced.
-    pub notifications: AtomicU32,
+    pub trackers: Trackers,
+    pub monitors: Monitors,
+    slowlog: Mutex<Slowlog>,
     pub hot: Arc<Hub>,
     /// How many blocking commands have had to wait, which gives each its place in line.
     pub waiters_parked: CachePadded<AtomicU64>,
@@ -134,7 +144,9 @@ impl Node {
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
             clients: Clients::default(),
             channels: Channels::default(),
-            notifications: AtomicU32::new(0),
+            trackers: Trackers::default(),
+            monitors: Monitors::default(),
+            slowlog: Mutex::default(),
             hot: Arc::new(Hub::new(values.cores)),
             waiters_parked: CachePadded::default(),
             used_memory: CachePadded::default(),
@@ -149,6 +161,10 @@ impl Node {
 
     pub fn stats_baseline(&self) -> MutexGuard<'_, HashMap<&'static str, u64>> {
         lock(&self.stats_baseline)
+    }
+
+    pub fn slowlog(&self) -> MutexGuard<'_, Slowlog> {
+        lock(&self.slowlog)
     }
 
     /// Closes a connection, whatever it has yet to receive.

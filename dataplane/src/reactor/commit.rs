@@ -12,6 +12,7 @@ use super::mail::Mail;
 use crate::protocol::Reply;
 use crate::pubsub::Publication;
 use crate::shard_set::ShardSet;
+use crate::tracking::Cause;
 
 /// Writes to a shard wait while this much of its earlier ones has yet to reach the log.
 const CONGESTED_BYTES: usize = 32 << 20;
@@ -46,6 +47,9 @@ impl Reactor {
     /// Ends a stretch of work on the core's shard, and returns the gate for what it has shown.
     #[inline]
     pub(super) fn finish_work(&mut self) -> Seq {
+        if self.own[0].as_ref().is_some_and(|partition| partition.data.has_changes()) {
+            self.own_view().announce_changes(Cause::Changed);
+        }
         let Some(partition) = &mut self.own[0] else { return 0 };
         partition.settle_writes();
         self.loans.want_for(partition);
@@ -110,6 +114,9 @@ impl Reactor {
             self.order.publications.append(&mut unit.publications);
         }
         if unit.requests > 0 {
+            if connection.session.tracking.is_some() {
+                self.fence(connection);
+            }
             let micros = self.now.saturating_duration_since(unit.started).as_micros();
             self.latency.saturating_record_n(micros as u64, unit.requests as u64);
         }

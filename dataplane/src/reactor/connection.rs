@@ -84,6 +84,8 @@ pub struct Connection {
     pub starved: bool,
     /// Its next request is a write to a shard whose log is behind.
     pub throttled: bool,
+    /// How many fences it waits for, behind messages that it has to get before it goes on.
+    pub fences: usize,
     /// Its batch that other cores have a part in.
     pub flight: Option<Box<Flight>>,
     /// How many requests the next such batch may have: fewer while replies are large.
@@ -114,6 +116,7 @@ impl Connection {
             inbox: None,
             starved: true,
             throttled: false,
+            fences: 0,
             flight: None,
             batch_limit: MAX_BATCH / 8,
             shuns_copies: false,
@@ -133,6 +136,7 @@ impl Connection {
             protocol: self.session.protocol,
             request: 0,
             may_park: true,
+            tracked: self.session.tracks_reads(),
         }
     }
 
@@ -147,11 +151,19 @@ impl Connection {
         self.parked > 0 && self.framing == Some(Framing::Resp)
     }
 
+    /// A client that caches gets a reply together with the invalidations of all earlier writes,
+    /// or it could read its own cache between the two.
+    #[inline]
+    pub fn may_send(&self) -> bool {
+        self.phase != Phase::Dead && (self.fences == 0 || self.session.tracking.is_none())
+    }
+
     #[inline]
     pub fn can_run(&self) -> bool {
         self.phase == Phase::Serving
             && !(self.starved || self.throttled || self.is_blocked())
             && self.flight.is_none()
+            && self.fences == 0
             && self.output_bytes() < OUTPUT_PAUSE_BYTES
     }
 

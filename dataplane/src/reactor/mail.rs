@@ -121,12 +121,19 @@ impl Reactor {
         }
     }
 
+    /// A view of the core's shard, for work that no client has asked for.
+    pub(super) fn own_view(&mut self) -> View<'_> {
+        let (partitions, node, tally) = (&mut self.own, &self.node, &mut self.tally);
+        View { partitions, db: 0, now: self.now_millis, caller: Caller::NOBODY, node, tally }
+    }
+
     /// Does the chores, and ends the leases and waits whose time has come.
     pub(super) fn do_chores(&mut self) {
         let Some(partition) = &mut self.own[0] else { return };
         let deadlines = [partition.leases.deadline(), partition.waiters.deadline()];
         let overdue = deadlines.into_iter().flatten().any(|deadline| deadline <= self.now);
-        if self.chores.is_empty() && !overdue && !partition.has_woken_waiters() {
+        let changed = partition.has_woken_waiters() || partition.data.has_changes();
+        if self.chores.is_empty() && !overdue && !changed {
             return;
         }
         if self.order.is_caught_up() {
@@ -149,9 +156,9 @@ impl Reactor {
             }
         }
         // Expiry is the one change that no command has woken the waiters for.
-        let (partitions, node, tally) = (&mut self.own, &self.node, &mut self.tally);
-        let (now, caller) = (self.now_millis, Caller::NOBODY);
-        View { partitions, db: 0, now, caller, node, tally }.wake_waiters();
+        let mut view = self.own_view();
+        view.follow_observers();
+        view.wake_waiters();
         let gate = self.finish_work();
         copies.into_iter().for_each(|release| self.hold(gate, release));
     }

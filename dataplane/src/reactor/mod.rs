@@ -5,6 +5,7 @@
 
 mod commit;
 mod connection;
+mod delivery;
 mod loan;
 mod mail;
 mod order;
@@ -159,7 +160,7 @@ impl Reactor {
             settings_version: None,
             reported_memory: 0,
             memory_is_full: false,
-            tally: Tally { counter, requests: 0, wrote: false, publications: Vec::new() },
+            tally: Tally::new(counter, node.cores[core].usage.clone()),
             traffic: tick::Traffic::default(),
             latency: latency_histogram(),
             latency_since: now,

@@ -14,12 +14,11 @@ use heatsink_engine::storage::Transaction;
 
 use super::Reactor;
 use super::commit::Release;
-use super::connection::SUBSCRIBER_LIMIT_BYTES;
 use super::mail::Mail;
 use super::part::Part;
 use crate::commands::{Call, Route, View};
 use crate::node::{Cursor, Ticket};
-use crate::pubsub::Publication;
+use crate::pubsub::{Delivery, Publication};
 use crate::shard_set::ShardSet;
 
 /// Every so many tickets wake all cores, since a sleeper's cursor keeps the chain in memory.
@@ -115,7 +114,7 @@ impl Scattered {
 pub enum Work {
     Shards(Arc<Scattered>),
     /// Messages, which every subscriber thereby gets in the same order.
-    Publications(Arc<[Publication]>),
+    Publications(Arc<Delivery>),
 }
 
 impl From<Scattered> for Work {
@@ -126,7 +125,7 @@ impl From<Scattered> for Work {
 
 /// Starts a node's chain.
 pub fn new_chain() -> Cursor<Work> {
-    Cursor::new(Work::Publications(Arc::new([])))
+    Cursor::new(Work::Publications(Arc::default()))
 }
 
 /// One core's view of the chain.
@@ -138,11 +137,19 @@ pub struct Order {
     writing: Vec<Arc<Scattered>>,
     /// Released messages that wait for their ticket.
     pub publications: Vec<Publication>,
+    /// How many of the node's messages this core has passed.
+    pub delivered: u64,
 }
 
 impl Order {
     pub fn new(cursor: Cursor<Work>) -> Self {
-        Self { cursor, due: VecDeque::new(), writing: Vec::new(), publications: Vec::new() }
+        Self {
+            cursor,
+            due: VecDeque::new(),
+            writing: Vec::new(),
+            publications: Vec::new(),
+            delivered: 0,
+        }
     }
 
     /// Whether a ticket that has taken effect may still have to write a key with this hash.
@@ -173,29 +180,15 @@ impl Reactor {
         number
     }
 
-    fn append(&self, work: Work) -> u64 {
+    pub(super) fn append(&self, work: Work) -> u64 {
         self.order.cursor.publish(work)
     }
 
-    fn announce(&mut self, number: u64, cores: ShardSet) {
+    pub(super) fn announce(&mut self, number: u64, cores: ShardSet) {
         let everyone = number.is_multiple_of(WAKE_ALL_EVERY);
         self.wake_all(if everyone { ShardSet::all(self.node.cores.len()) } else { cores });
         self.submit_if_urgent();
         self.catch_up();
-    }
-
-    pub(super) fn publish_messages(&mut self) {
-        if !self.order.publications.is_empty() {
-            let released = std::mem::take(&mut self.order.publications);
-            let ticket = self.node.channels.release(released, |messages| {
-                let recipients = messages.iter().flat_map(|message| &message.recipients);
-                let cores = recipients.map(|recipient| usize::from(recipient.core)).collect();
-                (self.append(Work::Publications(messages.into())), cores)
-            });
-            if let Some((number, cores)) = ticket {
-                self.announce(number, cores);
-            }
-        }
     }
 
     /// Whether the core's shard is here, with every ticket applied that the core has read.
@@ -220,7 +213,7 @@ impl Reactor {
         {
             self.now_millis = self.now_millis.max(now);
             match work {
-                Work::Publications(messages) => messages.iter().for_each(|it| self.deliver(it)),
+                Work::Publications(delivery) => self.pass(&delivery),
                 Work::Shards(work) => {
                     if !matches!(work.kind, Kind::Parts { writes: None, .. }) {
                         self.order.writing.push(work.clone());
@@ -230,31 +223,6 @@ impl Reactor {
                     }
                 }
             }
-        }
-    }
-
-    fn deliver(&mut self, message: &Publication) {
-        let core = self.core as u16;
-        for &recipient in message.recipients.iter().filter(|recipient| recipient.core == core) {
-            self.with_client(recipient, |this, connection| {
-                let waiting = connection.flight.as_ref().and_then(|flight| flight.unit.as_ref());
-                if connection.output_bytes() + waiting.map_or(0, |it| it.reply.size())
-                    > SUBSCRIBER_LIMIT_BYTES
-                {
-                    tracing::warn!("closed subscriber {}: it is 32 MB behind", recipient.client);
-                    this.node
-                        .channels
-                        .unsubscribe_all(recipient, &mut connection.session.subscriptions);
-                    return connection.abort();
-                }
-                // The confirmation of the subscription may be among the replies of a flight.
-                if let Some(unit) = connection.flight.as_mut().and_then(|it| it.unit.as_mut()) {
-                    return message.write(&connection.session.subscriptions, &mut unit.reply);
-                }
-                let mut unit = this.unit_for(connection);
-                message.write(&connection.session.subscriptions, &mut unit.reply);
-                this.emit(connection, unit);
-            });
         }
     }
 

@@ -43,6 +43,8 @@ pub struct Flight {
     pub awaited: usize,
     /// The answer to a parked request, if it has overtaken the batch.
     pub answer: Option<Reply>,
+    /// Pushes that have to follow the batch's replies.
+    pub invalidations: Option<Reply>,
     /// The batch's first request in the inbox.
     first: usize,
     steps: Vec<Step>,
@@ -51,6 +53,14 @@ pub struct Flight {
     copy_reads: Vec<CopyRead>,
     /// A copy went out of date, so the batch, which only reads, has to run again.
     void: bool,
+}
+
+impl Flight {
+    /// The output that waits for it to land.
+    pub fn waiting_bytes(&self) -> usize {
+        let before = self.unit.as_ref().map(|unit| &unit.reply);
+        before.into_iter().chain(&self.invalidations).map(Reply::size).sum()
+    }
 }
 
 impl Reusable for Flight {
@@ -99,7 +109,10 @@ impl Reactor {
     ) {
         let mut flight = self.flights.take();
         let (first, end, reads_only) = self.batch_extent(connection, inbox);
-        let use_copies = reads_only && !std::mem::take(&mut connection.shuns_copies);
+        // Only a key's owner can remember who has read it.
+        let use_copies = reads_only
+            && !std::mem::take(&mut connection.shuns_copies)
+            && !connection.session.tracks_reads();
         let shards = self.node.cores.len();
         for index in first..end {
             let (call, id) = (Call::of(&inbox.batch, index), inbox.batch.id(index));
@@ -280,8 +293,8 @@ impl Reactor {
             unit.requests += requests;
             self.copies.hits += flight.copied.len() as u64;
         }
-        if let Some(answer) = flight.answer.take() {
-            unit.reply.append(&answer);
+        for later in [flight.answer.take(), flight.invalidations.take()].iter().flatten() {
+            unit.reply.append(later);
         }
         while let Some(part) = flight.parts.pop() {
             self.recycle(part);
@@ -315,6 +328,7 @@ impl Reactor {
             self.tally.begin_reply(connection.session.db, &call, inbox.batch.id(index), reply);
             if let (Route::Pieces, Run::EachKey(_, gather)) = (call.resolved.route, command.run) {
                 let pieces = command.keys.positions(call.args).len();
+                self.tally.usage.of(command).count();
                 gather.before(pieces, reply);
                 let sum = (0..pieces).map(|_| copy_next(reply).number).sum();
                 gather.after(sum, reply);

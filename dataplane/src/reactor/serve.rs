@@ -217,7 +217,14 @@ impl Reactor {
     /// Whether every data command may run without a look at the session or the limits.
     #[inline]
     fn is_unrestricted(&self, session: &Session) -> bool {
-        session.is_plain() && !self.memory_is_full && self.congested.is_empty()
+        self.runs_anywhere(session) && !self.memory_is_full && self.congested.is_empty()
+    }
+
+    /// While there are monitors, every command runs on its connection's core, with the shards
+    /// that it needs. They then see commands whole, and in the order in which they took effect.
+    #[inline]
+    fn runs_anywhere(&self, session: &Session) -> bool {
+        session.is_plain() && !self.node.monitors.any()
     }
 
     /// The common case of [`run_one`](Self::run_one), in a loop of its own: data commands for
@@ -273,7 +280,7 @@ impl Reactor {
         reply: &mut Reply,
     ) {
         let (db, now, caller) = (connection.session.db, self.now_millis, connection.caller());
-        while inbox.next < end && reply.size() <= room {
+        while inbox.next < end && reply.size() <= room && !caller.tracked {
             let call = Call::of(&inbox.batch, inbox.next);
             let Route::Shard(owner) = call.resolved.route else { break };
             if !call.only_reads_one_key() || self.copy_of(db, call.key(), owner.into()).is_none() {
@@ -297,8 +304,17 @@ impl Reactor {
         holding: &mut Holding<'_>,
         reply: &mut Reply,
     ) -> Result<(), Stop> {
+        let admission = Admission::of(call, &connection.session, self.memory_is_full);
+        if connection.session.subscriptions.total() > 0
+            && matches!(admission, Admission::Run)
+            && !std::mem::take(&mut connection.session.drained)
+            && call.withdraw(&self.node.channels, caller.address, &connection.session.subscriptions)
+            && self.fence(connection)
+        {
+            connection.session.drained = true;
+            return Err(Stop::Done);
+        }
         let session = &mut connection.session;
-        let admission = Admission::of(call, session, self.memory_is_full);
         let needed = admission.shards(call, session, self.node.cores.len());
         let writes = call.writes(session);
         if writes && self.congested.meets(needed) {
@@ -307,7 +323,7 @@ impl Reactor {
             return Err(Stop::Done);
         }
         let elsewhere = match call.resolved.route {
-            Route::Shard(_) | Route::Pieces if session.is_plain() => Stop::Scatter,
+            Route::Shard(_) | Route::Pieces if self.runs_anywhere(session) => Stop::Scatter,
             _ => Stop::Borrow(needed),
         };
         let is_loan = matches!(holding, Holding::Loan(..));

@@ -236,7 +236,7 @@ impl Reactor {
         if connection.phase != Phase::Serving || connection.input != Input::Open {
             self.wind_down(&mut connection);
         }
-        if connection.phase != Phase::Dead
+        if connection.may_send()
             && let Some(parcel) = connection.outbox.next_parcel()
         {
             self.ring.send(slot, &connection.socket, parcel);
@@ -305,6 +305,12 @@ impl Reactor {
         }
         self.node.clients.unregister(address.client);
         self.node.channels.unsubscribe_all(address, &mut session.subscriptions);
+        if session.tracking.is_some() {
+            self.node.trackers.set(address, None);
+        }
+        if session.monitoring {
+            self.node.monitors.set(address, false);
+        }
         for shard in session.known_to.iter() {
             self.send(shard, Mail::Chore(Chore::Forget(address.client)));
         }

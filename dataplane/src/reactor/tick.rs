@@ -6,10 +6,13 @@ use std::time::Duration;
 use super::Reactor;
 use super::connection::Connection;
 use crate::hot::Tuning;
+use crate::tracking::Room;
 
 const TICK: Duration = Duration::from_millis(100);
 /// The pause between two steps of upkeep while there is much of it.
 const UPKEEP_PAUSE: Duration = Duration::from_micros(500);
+/// The longest pause between two steps of upkeep while clients wait to hear of expiry.
+const WATCHED_PAUSE: Duration = Duration::from_millis(10);
 const LATENCY_WINDOW: Duration = Duration::from_secs(1);
 /// A core reports its memory when that has changed by this much, and at each tick.
 const MEMORY_STEP_BYTES: usize = 32 << 10;
@@ -37,6 +40,11 @@ impl Reactor {
 
     fn apply_settings(&mut self) {
         self.values = self.node.settings.current();
+        let slow = self.values.slowlog_log_slower_than.try_into();
+        self.tally.slow = slow.map_or(Duration::MAX, Duration::from_micros);
+        self.tally.tracking_room =
+            Room::share(self.values.tracking_table_max_keys, self.node.cores.len());
+        self.own_view().follow_observers();
         let policy = self.merge_policy();
         if let Some(partition) = &mut self.own[0] {
             partition.data.set_merge_policy(policy);
@@ -67,6 +75,8 @@ impl Reactor {
     pub(super) fn store_stats(&self) {
         let stats = &self.node.cores[self.core].stats;
         stats.requests.store(self.tally.requests, Relaxed);
+        stats.keyspace_hits.store(self.tally.lookups[1], Relaxed);
+        stats.keyspace_misses.store(self.tally.lookups[0], Relaxed);
         stats.hot_copy_hits.store(self.copies.hits, Relaxed);
         stats.cross_core_requests.store(self.traffic.cross_core_requests, Relaxed);
         stats.received_bytes.store(self.traffic.received_bytes, Relaxed);
@@ -75,15 +85,22 @@ impl Reactor {
     }
 
     pub(super) fn upkeep_if_due(&mut self) {
-        if self.now >= self.next_upkeep
-            && let Some(partition) = &mut self.own[0]
-        {
+        if self.now < self.next_upkeep {
+            return;
+        }
+        self.own_view().follow_observers();
+        if let Some(partition) = &mut self.own[0] {
             if self.order.is_caught_up() {
                 partition.data.advance(self.now_millis);
             }
             let more = partition.data.upkeep();
+            let watched = partition.data.reports_expiry();
             self.read_clock();
-            self.next_upkeep = if more { self.now + UPKEEP_PAUSE } else { self.next_tick };
+            self.next_upkeep = match (more, watched) {
+                (true, _) => self.now + UPKEEP_PAUSE,
+                (false, true) => self.now + WATCHED_PAUSE,
+                (false, false) => self.next_tick,
+            };
         }
     }
 

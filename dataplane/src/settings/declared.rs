@@ -6,7 +6,10 @@ use std::path::PathBuf;
 
 use heatsink_engine::storage::DEFAULT_CHECKPOINT_BYTES;
 
-use super::format::{Address, Choice, Folder, Format, GB, Integer, Invalid, KB, MB, Size};
+use super::events::Letters;
+use super::format::{
+    Address, Choice, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
+};
 use super::machine;
 
 /// The most reactors that one server runs.
@@ -203,6 +206,34 @@ declare! {
         name: "hot-bytes-per-sec",
         format: Size(1, 1024 * 1024 * GB),
         default: 20 * MB,
+        live: true,
+    }
+    /// Which keyspace events are published, in Redis's letters.
+    notify_keyspace_events: u32 {
+        name: "notify-keyspace-events",
+        format: Letters,
+        default: 0 => "none",
+        live: true,
+    }
+    /// How many keys client tracking remembers readers for. `0` leaves only its bound of 256 MB.
+    tracking_table_max_keys: usize {
+        name: "tracking-table-max-keys",
+        format: Integer(0, i64::MAX as u64),
+        default: 1_000_000,
+        live: true,
+    }
+    /// The microseconds of running time from which a command enters the slow log. `-1` is never.
+    slowlog_log_slower_than: i64 {
+        name: "slowlog-log-slower-than",
+        format: Threshold,
+        default: 10_000,
+        live: true,
+    }
+    /// How many commands the slow log keeps.
+    slowlog_max_len: usize {
+        name: "slowlog-max-len",
+        format: Integer(0, 100_000),
+        default: 128,
         live: true,
     }
 }

@@ -39,6 +39,18 @@ pub enum Invalid {
     /// Not an IP address.
     #[error("argument must be an IP address")]
     Address,
+    /// Below -1.
+    #[error("argument must be between -1 and {} inclusive", i64::MAX)]
+    Threshold,
+    /// Neither `yes` nor `no`.
+    #[error("argument must be 'yes' or 'no'")]
+    YesOrNo,
+    /// Not pairs of numbers.
+    #[error("Invalid save parameters")]
+    Schedule,
+    /// A letter that stands for no class of keyspace events.
+    #[error("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")]
+    EventClass,
     /// An empty path.
     #[error("argument must be a path")]
     Folder,
@@ -62,6 +74,30 @@ pub(super) trait Format<T> {
     fn accepts(&self) -> String;
 }
 
+/// Redis takes only the shortest spelling: no plus sign and no leading zero.
+pub(super) fn integer(text: &[u8]) -> Result<i64, Invalid> {
+    heatsink_engine::parse_integer(text).ok_or(Invalid::Integer)
+}
+
+/// A whole number, or -1 for never.
+pub(super) struct Threshold;
+
+impl Format<i64> for Threshold {
+    const PLACEHOLDER: &'static str = "N";
+
+    fn parse(&self, text: &[u8]) -> Result<i64, Invalid> {
+        Some(integer(text)?).filter(|&number| number >= -1).ok_or(Invalid::Threshold)
+    }
+
+    fn show(&self, value: &i64) -> String {
+        value.to_string()
+    }
+
+    fn accepts(&self) -> String {
+        "an integer of -1 or more".to_owned()
+    }
+}
+
 /// A whole number between two bounds, inclusive.
 pub(super) struct Integer(pub u64, pub u64);
 
@@ -69,10 +105,7 @@ impl<T: TryFrom<i64> + ToString> Format<T> for Integer {
     const PLACEHOLDER: &'static str = "N";
 
     fn parse(&self, text: &[u8]) -> Result<T, Invalid> {
-        // Redis takes only the shortest spelling: no plus sign and no leading zero.
-        let number = parse_text::<i64>(text)
-            .filter(|number| number.to_string().as_bytes() == text)
-            .ok_or(Invalid::Integer)?;
+        let number = integer(text)?;
         let within = u64::try_from(number).is_ok_and(|number| (self.0..=self.1).contains(&number));
         T::try_from(number).ok().filter(|_| within).ok_or(Invalid::Range(self.0, self.1))
     }

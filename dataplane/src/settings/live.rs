@@ -1,10 +1,12 @@
 //! The settings of a running server: `CONFIG GET` and `CONFIG SET`.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::declared::{SETTINGS, Setting, Values};
+use super::events::Class;
 use super::format::Invalid;
+use super::inert::INERT;
 
 /// Why `CONFIG SET` changed nothing. It displays in Valkey's words, without the leading `ERR `.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,12 +33,32 @@ pub enum SettingError {
 pub struct Settings {
     values: Mutex<Values>,
     version: AtomicU64,
+    notifications: AtomicU32,
+    /// The values of Redis's settings that mean nothing here, in the order of their list.
+    inert: Mutex<Vec<String>>,
+}
+
+/// With no channel to send them on, no events are wanted.
+fn notifications(values: &Values) -> u32 {
+    let classes = values.notify_keyspace_events;
+    if Class::Keyspace.is_in(classes) || Class::Keyevent.is_in(classes) { classes } else { 0 }
 }
 
 impl Settings {
     /// Starts from `values`.
     pub fn new(values: Values) -> Self {
-        Self { values: Mutex::new(values), version: AtomicU64::new(0) }
+        Self {
+            notifications: notifications(&values).into(),
+            values: Mutex::new(values),
+            version: AtomicU64::new(0),
+            inert: Mutex::new(INERT.iter().map(|it| it.2.to_owned()).collect()),
+        }
+    }
+
+    /// The [`Class`] bits of the keyspace events to publish. One atomic load.
+    #[inline]
+    pub fn notifications(&self) -> u32 {
+        self.notifications.load(Ordering::Acquire)
     }
 
     /// A copy of the values in force.
@@ -53,14 +75,24 @@ impl Settings {
     /// Every name with its value, as `CONFIG GET` gives them.
     pub fn list(&self) -> Vec<(&'static str, String)> {
         let values = self.current();
-        SETTINGS.iter().map(|setting| (setting.name, (setting.show)(&values))).collect()
+        let inert = INERT.iter().map(|it| it.0).zip(self.inert().clone());
+        SETTINGS
+            .iter()
+            .map(|setting| (setting.name, (setting.show)(&values)))
+            .chain(inert)
+            .collect()
     }
 
     /// Applies all of the (name, value) pairs, or none. Names match in any case.
     pub fn set(&self, pairs: &[(&[u8], &[u8])]) -> Result<(), SettingError> {
+        let place =
+            |name: &[u8]| INERT.iter().position(|it| name.eq_ignore_ascii_case(it.0.as_bytes()));
+        let (inert, pairs): (Vec<_>, Vec<_>) =
+            pairs.iter().copied().partition(|it| place(it.0).is_some());
+
         // Valkey reports a bad name before any bad value.
         let mut named: Vec<&Setting> = Vec::new();
-        for (name, _) in pairs {
+        for (name, _) in &pairs {
             let typed = || String::from_utf8_lossy(name).into_owned();
             let setting = SETTINGS
                 .iter()
@@ -81,9 +113,20 @@ impl Settings {
             (setting.assign)(&mut changed, text)
                 .map_err(|why| SettingError::Invalid(setting.name, why))?;
         }
+        let mut kept = self.inert().clone();
+        for (place, text) in inert.into_iter().filter_map(|it| Some((place(it.0)?, it.1))) {
+            let (name, kind, _) = INERT[place];
+            kept[place] = kind.normalise(text).map_err(|why| SettingError::Invalid(name, why))?;
+        }
+        *self.inert() = kept;
+        self.notifications.store(notifications(&changed), Ordering::Release);
         *values = changed;
         self.version.fetch_add(1, Ordering::Release);
         Ok(())
+    }
+
+    fn inert(&self) -> MutexGuard<'_, Vec<String>> {
+        self.inert.lock().expect("no thread panics while it holds the settings")
     }
 
     fn lock(&self) -> MutexGuard<'_, Values> {

@@ -4,7 +4,9 @@
 //! a TOML key, a `HEATSINK_*` variable, a `CONFIG` name and a row of `docs/settings.md`.
 
 mod declared;
+mod events;
 mod format;
+mod inert;
 mod live;
 mod machine;
 #[cfg(test)]
@@ -12,6 +14,7 @@ mod manual;
 mod sources;
 
 pub use declared::{Engine, ExposedAddress, MAX_CORES, Values};
+pub use events::Class;
 pub use format::Invalid;
 pub use live::{SettingError, Settings};
 pub use sources::{LoadError, Origin, flags, load};

@@ -16,4 +16,5 @@ mod linearizable;
 mod merging;
 mod pubsub;
 mod real_clients;
+mod tools;
 mod top;

@@ -5,6 +5,7 @@ mod flush;
 mod load;
 mod upkeep;
 
+use crate::feed::Change;
 use crate::hook::{Claimant, Event, Hook, Tripwire};
 use crate::journal::Journal;
 use crate::key::{Db, Key, OwnedKey, SYSTEM_DB};
@@ -98,21 +99,38 @@ impl Shard {
     fn expire(&mut self, db: Db, key: Key<'_>, slot: Slot) -> bool {
         let now = self.now;
         if !self.tables[usize::from(db)].row(slot).is_expired(now) {
-            return self
-                .edit_at(db, key, slot, Event::Expired, |it, changes| it.expire(now, changes))
-                .1;
+            let (any, left) = self.edit_at(db, key, slot, Event::Expired, |it, changes| {
+                it.expire(now, changes);
+                changes.any
+            });
+            if any {
+                let change = if left { Change::PartsExpired } else { Change::LastPartsExpired };
+                self.hook.feed.note(db, key, change);
+            }
+            return left;
         }
+        self.hook.feed.note(db, key, Change::Expired);
         let row = self.take(db, key, slot, Event::Expired);
         self.discard(row);
         self.expired += 1;
         false
     }
 
+    /// [`Shard::find`] for a caller that makes the row if there is none.
+    #[inline(always)]
+    fn find_to_write(&mut self, db: Db, key: Key<'_>) -> Option<Slot> {
+        let slot = self.find(db, key);
+        if slot.is_none() {
+            self.hook.feed.note(db, key, Change::Created);
+        }
+        slot
+    }
+
     /// Finds a row that a string can be written into. A collection is removed for that, and only
     /// its deadline is returned.
     #[inline]
     fn find_for_string(&mut self, db: Db, key: Key<'_>) -> Result<Slot, Option<Millis>> {
-        let slot = self.find(db, key).ok_or(None)?;
+        let slot = self.find_to_write(db, key).ok_or(None)?;
         if self.tables[usize::from(db)].row(slot).parts().is_none() {
             return Ok(slot);
         }
@@ -178,7 +196,7 @@ impl Shard {
 
     /// Gives `key` the value and deadline of `row`, whatever it held and whatever key `row` had.
     pub fn put_row(&mut self, db: Db, key: Key<'_>, row: Row) {
-        if let Some(slot) = self.find(db, key) {
+        if let Some(slot) = self.find_to_write(db, key) {
             let old = self.take(db, key, slot, Event::Written);
             self.discard(old);
         }
@@ -200,7 +218,10 @@ impl Shard {
         let slot = self.find(db, key);
         let table = &mut self.tables[usize::from(db)];
         let value = next(slot.map(|slot| table.row(slot)))?;
-        let slot = slot.unwrap_or_else(|| table.insert(key, value, None));
+        let slot = slot.unwrap_or_else(|| {
+            self.hook.feed.note(db, key, Change::Created);
+            table.insert(key, value, None)
+        });
         self.change(db, key, slot, |row| row.set_value(value));
         Ok(())
     }
@@ -209,7 +230,7 @@ impl Shard {
     /// zeros as needed. The key must not hold a collection.
     pub fn splice(&mut self, db: Db, key: Key<'_>, offset: usize, bytes: &[u8]) {
         let slot = self
-            .find(db, key)
+            .find_to_write(db, key)
             .unwrap_or_else(|| self.tables[usize::from(db)].insert(key, Value::Plain(&[]), None));
         self.change(db, key, slot, |row| row.splice(offset, bytes));
     }
@@ -352,6 +373,33 @@ impl Shard {
     #[inline]
     pub fn has_broken_claim(&self, claimant: Claimant) -> bool {
         self.hook.has_broken(claimant)
+    }
+
+    /// Chooses the kinds of [`Change`] that [`Shard::take_changes`] lists, as their bits.
+    #[inline]
+    pub fn report(&mut self, wanted: u8) {
+        self.hook.feed.wanted = wanted;
+    }
+
+    /// Whether anyone waits to hear of keys that expire.
+    pub fn reports_expiry(&self) -> bool {
+        self.hook.feed.wanted & Change::BY_TIME != 0
+    }
+
+    /// Whether [`Shard::take_changes`] has any to give.
+    #[inline]
+    pub fn has_changes(&self) -> bool {
+        !self.hook.feed.changes.is_empty()
+    }
+
+    /// What has happened to single keys since the last call, in order. The gate then covers it.
+    pub fn take_changes(&mut self) -> Vec<(OwnedKey, Change)> {
+        if self.has_changes()
+            && let Some(journal) = &mut self.journal
+        {
+            journal.saw_everything();
+        }
+        std::mem::take(&mut self.hook.feed.changes)
     }
 
     /// Sums over all databases, for statistics: unlike [`Shard::totals`], no reply waits for it.

@@ -1,6 +1,7 @@
 //! Work that no request asks for: active expiry, and freeing what was too large to free at once.
 
 use super::Shard;
+use crate::feed::Change;
 use crate::hook::Event;
 use crate::key::Key;
 use crate::row::Row;
@@ -62,7 +63,8 @@ impl Shard {
         self.hook.tidy(STEP_ROWS);
         self.free_some();
         let (looked_at, expired) = self.expire_some();
-        !self.garbage.is_empty() || (looked_at >= STEP_ROWS && expired * WORTHWHILE >= looked_at)
+        let worthwhile = expired * WORTHWHILE >= looked_at || self.reports_expiry();
+        !self.garbage.is_empty() || (looked_at >= STEP_ROWS && worthwhile)
     }
 
     fn expire_some(&mut self) -> (usize, usize) {
@@ -77,6 +79,7 @@ impl Shard {
                 looked_at += table.expire(segment, self.now, &mut overdue, |row| {
                     let key = Key::new(row.key());
                     self.hook.fire(db, key, Event::Expired);
+                    self.hook.feed.note(db, key, Change::Expired);
                     if let Some(journal) = &mut self.journal {
                         journal.removed(db, key, &row);
                     }

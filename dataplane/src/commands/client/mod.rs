@@ -2,6 +2,7 @@
 
 mod filter;
 mod profile;
+mod tracking;
 
 use self::filter::Filter;
 use self::profile::Profile;
@@ -35,6 +36,10 @@ const CLIENT: &[Command] = &[
         switch(|details| &mut details.no_touch, cx, call, reply)
     }),
     Command::keyless("client|capa", AtLeast(3), capa),
+    Command::keyless("client|tracking", AtLeast(3), tracking::tracking),
+    Command::keyless("client|caching", Exactly(3), tracking::caching),
+    Command::keyless("client|trackinginfo", Exactly(2), tracking::info),
+    Command::keyless("client|getredir", Exactly(2), tracking::getredir),
     manual::help("client|help"),
 ];
 

@@ -6,6 +6,7 @@ use std::sync::MutexGuard;
 use heatsink_engine::Millis;
 
 use crate::node::{ClientCard, Details};
+use crate::tracking::Mode;
 
 /// It holds the card's lock.
 pub struct Profile<'a> {
@@ -29,9 +30,12 @@ impl<'a> Profile<'a> {
 
     pub fn flags(&self) -> String {
         let all = [
+            ('O', self.details.monitoring),
             ('P', self.is_subscriber()),
             ('x', self.details.queued.is_some()),
             ('b', self.details.parked),
+            ('t', self.details.tracking.is_some()),
+            ('B', matches!(self.details.tracking, Some((Mode::Broadcast, _)))),
             ('r', self.details.read_only),
             ('e', self.details.no_evict),
             ('T', self.details.no_touch),
@@ -56,12 +60,13 @@ impl fmt::Display for Profile<'_> {
         let (flags, capa, resp) = (self.flags(), self.capabilities(), details.protocol.version());
         let [sub, psub, ssub] = details.subscriptions;
         let multi = details.queued.map_or(-1, |queued| queued as i64);
+        let redir = details.tracking.map_or(-1, |it| it.1);
         writeln!(
             out,
             "id={id} addr={peer} laddr={local} fd={descriptor} name={name} age={age_secs} \
              idle={idle_secs} flags={flags} capa={capa} db={db} sub={sub} psub={psub} ssub={ssub} \
              multi={multi} watch={watched} qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 \
-             obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={last_command} user=default redir=-1 \
+             obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={last_command} user=default redir={redir} \
              resp={resp} lib-name={library_name} lib-ver={library_version}"
         )
     }

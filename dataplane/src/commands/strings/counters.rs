@@ -8,7 +8,9 @@ use crate::commands::Arity::{self, AtLeast, Exactly};
 use crate::commands::deadline::Lifetime;
 use crate::commands::float::{self, LongDouble};
 use crate::commands::parse::{self, Options};
-use crate::commands::{Call, Command, CommandError, Effect, Handler, Keys, Outcome, Run, View};
+use crate::commands::{
+    Call, Class, Command, CommandError, Effect, Handler, Keys, Outcome, Run, View,
+};
 use crate::protocol::Reply;
 
 const fn counter(name: &'static str, arity: Arity, handler: Handler) -> Command {
@@ -27,13 +29,15 @@ pub const COMMANDS: &[Command] = &[
 #[inline]
 fn add(amount: i64, view: &mut View<'_>, key: Key<'_>, reply: &mut Reply) -> Outcome {
     let (db, digits) = (view.db, &mut itoa::Buffer::new());
-    view.shard(key).rewrite(db, key, move |row| {
+    view.shard(key).rewrite(db, key, move |row| -> Outcome<_> {
         let sum = stored::<i64>(string_in(row)?)?.checked_add(amount);
         let sum =
             sum.ok_or_else(|| CommandError::other("increment or decrement would overflow"))?;
         reply.int(sum);
         Ok(digits.format(sum).as_bytes().into())
-    })
+    })?;
+    view.notify(Class::String, "incrby", key);
+    Ok(())
 }
 
 fn incrby(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
@@ -49,7 +53,7 @@ fn incrbyfloat(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outco
     let old: LongDouble = stored(view.string(call.key())?)?;
     let sum = old.plus(LongDouble::read(&call.args[2], "value")?);
     let text = sum.ok_or(CommandError::other("increment would produce NaN or Infinity"))?.text();
-    view.put(call.key(), text.as_bytes().into(), Expiry::Keep);
+    view.store(call.key(), text.as_bytes().into(), Expiry::Keep, "incrbyfloat");
     reply.bulk(text);
     Ok(())
 }
@@ -58,6 +62,7 @@ fn incrbyfloat(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outco
 trait Number: Copy + PartialOrd {
     /// What text that does not parse "is not".
     const KIND: &str;
+    const EVENT: &str;
     fn zero() -> Self;
     fn limits() -> (Self, Self);
     fn parse(text: &[u8]) -> Option<Self>;
@@ -82,6 +87,7 @@ fn stored<N: Number>(value: Option<Value<'_>>) -> Outcome<N> {
 
 impl Number for i64 {
     const KIND: &str = "an integer or out of range";
+    const EVENT: &str = "incrby";
 
     fn zero() -> Self {
         0
@@ -115,6 +121,7 @@ impl Number for i64 {
 
 impl Number for LongDouble {
     const KIND: &str = "a valid float";
+    const EVENT: &str = "incrbyfloat";
 
     fn zero() -> Self {
         Self::ZERO
@@ -234,7 +241,7 @@ impl<'a> Bounded<'a> {
         let new = if accepted { new } else { old };
         let applied = new.minus(old)?;
         if accepted {
-            view.store(call.key(), new.text().as_bytes().into(), expiry);
+            view.store(call.key(), new.text().as_bytes().into(), expiry, N::EVENT);
         }
         reply.array(2);
         new.reply(reply);

@@ -76,7 +76,7 @@ fn getex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn getdel(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     get(view, call, reply)?;
-    view.delete(call.key());
+    view.del(call.key());
     Ok(())
 }
 
@@ -105,7 +105,7 @@ fn delete_if(
         Some(value) => guard?.admits(Some(value))?,
         None => true,
     };
-    reply.int((doomed && view.delete(call.key())).into());
+    reply.int((doomed && view.del(call.key())).into());
     Ok(())
 }
 
@@ -115,7 +115,7 @@ fn delifeq(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn delex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     match call.args.len() {
-        2 => reply.int(view.delete(call.key()).into()),
+        2 => reply.int(view.del(call.key()).into()),
         4 => {
             let guard = Guard::named(Keyword::new(&call.args[2]).as_str(), call.args.at(3));
             let unknown = CommandError::other("Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");

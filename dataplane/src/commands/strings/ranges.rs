@@ -5,7 +5,9 @@ use std::ops::Range;
 use heatsink_engine::Value;
 
 use crate::commands::Arity::Exactly;
-use crate::commands::{Call, Command, CommandError, Effect, Keys, Outcome, Run, View, parse};
+use crate::commands::{
+    Call, Class, Command, CommandError, Effect, Keys, Outcome, Run, View, parse,
+};
 use crate::protocol::{MAX_VALUE_BYTES, Reply};
 
 pub const COMMANDS: &[Command] = &[
@@ -47,6 +49,7 @@ fn splice(view: &mut View<'_>, call: &Call<'_>, offset: usize, bytes: &[u8]) -> 
         return Err(CommandError::other(message));
     }
     view.shard(call.key()).splice(db, call.key(), offset, bytes);
+    view.notify(Class::String, call.name(), call.key());
     Ok(end)
 }
 

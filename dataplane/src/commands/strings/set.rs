@@ -82,7 +82,7 @@ fn set(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if call.args.len() > 3 {
         return set_with_options(view, call, reply);
     }
-    view.put(call.key(), call.args.at(2).into(), Expiry::Never);
+    view.store(call.key(), call.args.at(2).into(), Expiry::Never, "set");
     reply.ok();
     Ok(())
 }
@@ -98,26 +98,26 @@ fn set_with_options(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> 
         (false, false) => reply.nil(),
     }
     if allowed {
-        view.store(call.key(), call.args.at(2).into(), expiry);
+        view.store(call.key(), call.args.at(2).into(), expiry, "set");
     }
     Ok(())
 }
 
 fn setex(scale: Scale, view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let deadline = scale.positive(&call.args[2], view.now, call)?;
-    view.put(call.key(), call.args.at(3).into(), Expiry::At(deadline));
+    view.store(call.key(), call.args.at(3).into(), Expiry::At(deadline), "set");
     reply.ok();
     Ok(())
 }
 
 fn getset(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     reply.value_or_nil(view.string(call.key())?);
-    view.put(call.key(), call.args.at(2).into(), Expiry::Never);
+    view.store(call.key(), call.args.at(2).into(), Expiry::Never, "set");
     Ok(())
 }
 
 fn mset(view: &mut View<'_>, key: Key<'_>, pair: Args<'_>, _: &mut Reply) -> i64 {
-    view.put(key, pair.at(1).into(), Expiry::Never);
+    view.store(key, pair.at(1).into(), Expiry::Never, "set");
     0
 }
 
@@ -136,7 +136,8 @@ fn set_all(
             return Ok(());
         }
     }
-    positions.for_each(|at| view.store(call.key_at(at), call.args.at(at + 1).into(), expiry));
+    positions
+        .for_each(|at| view.store(call.key_at(at), call.args.at(at + 1).into(), expiry, "set"));
     reply.int(1);
     Ok(())
 }

@@ -129,6 +129,15 @@ impl Client {
         (!silent).then(|| self.read())
     }
 
+    /// Sends a PING, and reads everything that comes before its reply.
+    #[track_caller]
+    pub fn drain(&mut self) -> Vec<Value> {
+        let mark = Value::bulk("mark");
+        let pongs = [Value::Array(vec![Value::bulk("pong"), mark.clone()]), mark];
+        self.send(&["PING", "mark"]);
+        std::iter::repeat_with(|| self.read()).take_while(|reply| !pongs.contains(reply)).collect()
+    }
+
     /// Reads replies until the server closes the connection.
     #[track_caller]
     pub fn read_until_closed(&mut self) -> Vec<Value> {

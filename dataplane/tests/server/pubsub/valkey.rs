@@ -20,6 +20,7 @@ const SCRIPT: &str = "\
 0 PUBSUB SHARDCHANNELS; PUBSUB SHARDCHANNELS x*
 1 PING; PING hello; GET k; SET k v; PUBSUB NUMPAT; NONSENSE; GET
 1 PUBLISH b self
+1 PUBLISH b last; UNSUBSCRIBE b; SUBSCRIBE b
 0 MULTI; PUBLISH a first; SET x 1; SET y 1; PUBLISH a second; EXEC
 0 MULTI; PUBLISH a discarded; DISCARD; MULTI; PUBLISH a refused; NONSENSE; EXEC
 0 WATCH x; SET x 2; MULTI; PUBLISH a aborted; EXEC
@@ -45,24 +46,16 @@ fn transcript(address: SocketAddr, resp3: bool, script: &[String]) -> Vec<Vec<Ve
         let (sender, commands) = line.split_once(' ').unwrap();
         let sender = &mut clients[sender.parse::<usize>().unwrap()];
         sender.send_lines(&commands.split("; ").collect::<Vec<_>>());
-        let mut own = drain(sender);
+        let mut own = sender.drain();
         // A publisher's own message may follow the replies of its whole pipeline.
-        own.extend(drain(sender));
-        std::iter::once(own).chain(clients.iter_mut().map(drain)).collect()
+        own.extend(sender.drain());
+        std::iter::once(own).chain(clients.iter_mut().map(Client::drain)).collect()
     });
     let heard = heard.collect();
     for client in &mut clients {
         assert_eq!(client.run("RESET"), Value::simple("RESET"));
     }
     heard
-}
-
-/// Everything that comes before the reply to a PING.
-fn drain(client: &mut Client) -> Vec<Value> {
-    let mark = Value::bulk("mark");
-    let pongs = [Value::Array(vec![Value::bulk("pong"), mark.clone()]), mark];
-    client.send(&["PING", "mark"]);
-    std::iter::repeat_with(|| client.read()).take_while(|reply| !pongs.contains(reply)).collect()
 }
 
 fn compare(script: &[String]) {

@@ -1,0 +1,177 @@
+//! What happens around a command for the sake of onlookers: timing, tracking and error counts.
+
+use std::time::{Duration, Instant};
+
+use heatsink_engine::{Change, Key};
+
+use super::{Call, Class, CommandError, Effect, Piece, Ran, Run, View, table};
+use crate::protocol::{Args, Mark, Reply};
+use crate::tracking::{Cause, Readers};
+
+/// A command with more bytes of arguments than this is never taken for cheap.
+const CHEAP_BYTES: usize = 4 << 10;
+/// Below this threshold even a cheap command could belong in the slow log.
+const TIME_ALL_BELOW: Duration = Duration::from_millis(1);
+
+impl<'a> Call<'a> {
+    /// The arguments, with user names and passwords hidden.
+    pub fn without_secrets(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let (name, args) = (self.name(), self.args);
+        let follows = move |at: usize, distance: usize, word: &[u8]| {
+            at > distance && args.at(at - distance).eq_ignore_ascii_case(word)
+        };
+        (0..args.len()).map(move |at| {
+            let secret = match name {
+                "auth" => at > 0,
+                "hello" => follows(at, 1, b"auth") || follows(at, 2, b"auth"),
+                "config|set" => follows(at, 1, b"requirepass"),
+                "acl|setuser" => at > 1,
+                _ => false,
+            };
+            if secret { b"(redacted)" } else { args.at(at) }
+        })
+    }
+}
+
+impl View<'_> {
+    /// Makes the shards report the changes that anyone now wants to hear of.
+    #[inline]
+    pub fn follow_observers(&mut self) {
+        let (events, tracked) = (self.node.settings.notifications(), self.node.trackers.any());
+        let mut wanted = if tracked { Change::Written as u8 | Change::BY_TIME } else { 0 };
+        if events != 0 {
+            wanted |= Class::changes_for(events);
+        }
+        self.tally.observed = tracked || events != 0 || self.tally.slow < TIME_ALL_BELOW;
+        for partition in self.partitions.iter_mut().flatten() {
+            partition.data.report(wanted);
+            if !tracked && partition.readers.len() > 0 {
+                partition.readers = Readers::default();
+            }
+        }
+    }
+
+    /// Counts a call, and returns whether it needs more than to be run.
+    #[inline(always)]
+    pub(super) fn count_call(&mut self, call: &Call<'_>) -> bool {
+        self.tally.usage.of(call.resolved.command).count()
+            | self.tally.observed
+            | (call.args.size() > CHEAP_BYTES)
+    }
+
+    /// [`View::run`] with a clock, and with an eye on what the command reads and changes.
+    #[inline(never)]
+    pub(super) fn run_observed(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
+        let command = call.resolved.command;
+        self.announce_changes(Cause::Changed);
+        let started = Instant::now();
+        let ran = self.execute(call, reply);
+        self.took(call, started.elapsed());
+        if self.tally.observed && matches!(command.run, Run::Data(_)) {
+            self.announce_own_changes();
+            if command.effect == Effect::Read {
+                command.keys.positions(call.args).for_each(|at| self.was_read(call.key_at(at)));
+            }
+        }
+        self.wake_waiters();
+        self.announce_changes(Cause::Changed);
+        ran
+    }
+
+    #[cold]
+    pub(super) fn run_observed_piece(
+        &mut self,
+        piece: Piece,
+        write: bool,
+        key: Key<'_>,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) -> i64 {
+        self.announce_changes(Cause::Changed);
+        let number = piece(self, key, args, reply);
+        self.announce_own_changes();
+        if !write {
+            self.was_read(key);
+        }
+        number
+    }
+
+    pub(super) fn took(&mut self, call: &Call<'_>, time: Duration) {
+        self.tally.usage.of(call.resolved.command).took(time);
+        // EXEC's commands are logged one by one.
+        if time >= self.tally.slow && call.name() != "exec" {
+            let card = self.node.clients.find(self.caller.address.client);
+            let keep = self.node.settings.current().slowlog_max_len;
+            self.node.slowlog().add(call, time, card.as_deref(), keep);
+        }
+    }
+
+    fn was_read(&mut self, key: Key<'_>) {
+        let (db, room, client) = (self.db, self.tally.tracking_room, self.caller.address.client);
+        if self.wants(Class::KeyMiss) && self.shard(key).peek(db, key).is_none() {
+            self.notify(Class::KeyMiss, "keymiss", key);
+        }
+        if self.caller.tracked {
+            self.partition(key).readers.add(db, key, client);
+            // Two for each read bring a table down to a lowered bound without a pause.
+            for _ in 0..2 {
+                if let Some((old, readers)) = self.partition(key).readers.evict(room) {
+                    let out = &mut self.tally.publications;
+                    self.node.invalidate(old.key().bytes, &readers, Cause::Evicted, out);
+                }
+            }
+        }
+    }
+
+    /// Announces what the caller's command has done so far.
+    pub(super) fn announce_own_changes(&mut self) {
+        self.announce_changes(Cause::WrittenBy(self.caller.address.client));
+    }
+
+    /// Turns what the shards have reported into invalidations and keyspace events.
+    pub fn announce_changes(&mut self, writer: Cause) {
+        for index in 0..self.partitions.len() {
+            let Some(partition) = &mut self.partitions[index] else { continue };
+            for (owned, change) in partition.data.take_changes() {
+                let (db, key) = (owned.db(), owned.key());
+                if change != Change::Created {
+                    let readers = self.partition(key).readers.take(&owned);
+                    let cause = if change == Change::Written { writer } else { Cause::Changed };
+                    self.node.invalidate(key.bytes, &readers, cause, &mut self.tally.publications);
+                }
+                Class::events_of(change).iter().for_each(|it| self.announce(db, it.0, it.1, key));
+            }
+        }
+    }
+
+    /// Says that whole databases have changed, in a view of all shards.
+    pub(super) fn invalidate_all(&mut self) {
+        self.partitions.iter_mut().flatten().for_each(|it| it.readers = Readers::default());
+        self.node.invalidate_all(&mut self.tally.publications);
+    }
+
+    /// Replaces what a handler wrote since `mark` with its error.
+    #[cold]
+    pub(super) fn fail(
+        &self,
+        call: &Call<'_>,
+        error: CommandError,
+        mark: Mark,
+        reply: &mut Reply,
+    ) -> Ran {
+        reply.truncate(mark);
+        if error == CommandError::Parked {
+            return Ran::Parked;
+        }
+        let message = error.to_string();
+        self.tally.usage.count_error(Some(call.name()), true, &message);
+        reply.error(message);
+        Ran::Replied
+    }
+
+    /// Counts a request that was not let in.
+    pub(super) fn count_refusal(&self, call: &Call<'_>, error: &CommandError) {
+        let name = table::find(call.args).map(|command| command.name);
+        self.tally.usage.count_error(name, false, &error.to_string());
+    }
+}

@@ -1,0 +1,65 @@
+//! Keyspace notifications.
+
+use super::{as_in_valkey, replies};
+use crate::harness::{Client, Value, on_each_server};
+
+const COMMANDS: &str = "\
+SET s 1; SET s 2 EX 100; SET s 3 KEEPTTL; SET s 4 NX; SET s 5 XX GET; SET s 6 IFEQ 5; SET s 1 PXAT 1
+SET s 1 PXAT 1; SETNX s 1; SETNX s 2; SETEX s 100 1; PSETEX t 100000 1; GETSET u 1; MSET {m}a 1 {m}b 2
+MSETNX v 1 w 2; MSETNX v 1 x 2; MSETEX 2 v 1 x 2 EX 100; APPEND s 1; APPEND y 1; SETRANGE z 1 a
+SETRANGE z 1 ; INCR n; DECR n; INCRBY n 5; DECRBY n 5; INCR z; INCRBYFLOAT f 1.5; GETEX n; GETEX n EX 9
+GETEX n PERSIST; GETEX n PERSIST; GETEX n PXAT 1; GETDEL f; GETDEL f; DELIFEQ u 2; DELIFEQ u 1
+EXPIRE y 100; EXPIRE y 200 NX; PERSIST y; PERSIST y; EXPIRE y -1; EXPIRE y 1; DEL {m}a {m}b {m}c; UNLINK z
+RENAME s r; RENAME r t; RENAME t t; RENAMENX t v; RENAMENX t q; COPY q c; COPY q c; COPY q c REPLACE
+COPY q c DB 2; MOVE q 1; MOVE q 1; GET absent; MGET absent v; EXISTS absent; LRANGE absent 0 1
+RPUSH l a b; SET l 1; RPUSH k a; LPOP k; SADD e 1; SUNIONSTORE v e; HSET h a 1; HDEL h a; ZADD o 1 a
+SELECT 1; DEL q; FLUSHALL";
+
+#[test]
+fn commands_announce_what_they_do_in_valkey() {
+    as_in_valkey(|address| {
+        let (mut client, mut listener) = (Client::connect(address), Client::connect(address));
+        listener.run("PSUBSCRIBE *");
+        let mut heard = Vec::new();
+        for letters in ["KEAnm", "Eg", "K$x", "A"] {
+            client.run_all(&["SELECT 0", &format!("CONFIG SET notify-keyspace-events {letters}")]);
+            for line in COMMANDS.lines().flat_map(|line| line.split("; ")) {
+                client.run_all(&[line, "PUBLISH end end"]);
+                let messages = std::iter::repeat_with(|| listener.read().items()[2..].to_vec());
+                let events = messages.take_while(|message| message[0].text() != "end");
+                heard.push((format!("{letters}: {line}"), events.flatten().collect()));
+            }
+        }
+        heard
+    });
+}
+
+#[test]
+fn settings_read_back_as_in_valkey() {
+    let events = ["KEA", "mdetxzhsl$gEK", "nKg", "Q", ""].map(|letters| {
+        format!("CONFIG SET notify-keyspace-events {letters}; CONFIG GET notify-keyspace-events\n")
+    });
+    let others = "CONFIG SET set-max-intset-entries 5 activedefrag no; CONFIG GET set-max-intset*
+CONFIG SET hash-max-listpack-value 1kb; CONFIG GET hash-max-listpack-value; CONFIG SET save 1
+CONFIG SET hz 20 rdbcompression perhaps; CONFIG GET hz; CONFIG SET list-max-listpack-size x
+CONFIG SET slowlog-log-slower-than -2; CONFIG GET slowlog-max-len; CONFIG GET tracking-table*";
+    as_in_valkey(|address| replies(&mut Client::connect(address), &(events.concat() + others)));
+}
+
+#[test]
+fn keys_and_fields_that_expire_are_announced_without_a_request() {
+    on_each_server(|server| {
+        let (mut client, mut listener) = (server.client(), server.client());
+        client.run("CONFIG SET notify-keyspace-events Kghx");
+        listener.run("PSUBSCRIBE __keyspace@0__:*");
+        let stories: [(&[&str], &[&str]); 3] = [
+            (&["SET k v PX 20"], &["expire", "expired"]),
+            (&["HSET h a 1 b 2", "HPEXPIRE h 20 FIELDS 1 a"], &["hset", "hexpire", "hexpired"]),
+            (&["HPEXPIRE h 20 FIELDS 1 b"], &["hexpire", "hexpired", "del"]),
+        ];
+        for (lines, events) in stories {
+            client.run_all(lines);
+            events.iter().for_each(|it| assert_eq!(listener.read().items()[3], Value::bulk(it)));
+        }
+    });
+}
