@@ -15,6 +15,7 @@ mod node;
 mod partition;
 mod protocol;
 mod pubsub;
+mod rdb;
 mod reactor;
 mod server;
 mod session;

@@ -55,17 +55,19 @@ fn can_go(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool
     view.get(from).is_some() && (replace || view.shard(to).get(db, to).is_none())
 }
 
-/// Puts a row at a key, which counts as new even if it held something.
-fn arrive(view: &mut View<'_>, db: Db, key: Key<'_>, row: Row) {
-    view.shard(key).delete(db, key);
-    view.shard(key).put_row(db, key, row);
+impl View<'_> {
+    /// Puts a row at a key, which counts as new even if it held something.
+    pub(super) fn put_anew(&mut self, db: Db, key: Key<'_>, row: Row) {
+        self.shard(key).delete(db, key);
+        self.shard(key).put_row(db, key, row);
+    }
 }
 
 /// Moves a key of the selected database, and returns whether it could.
 fn transfer(view: &mut View<'_>, from: Key<'_>, db: Db, to: Key<'_>, replace: bool) -> bool {
     let row = can_go(view, from, db, to, replace).then(|| view.remove(from)).flatten();
     let Some(row) = row else { return false };
-    arrive(view, db, to, row);
+    view.put_anew(db, to, row);
     let (left, came) =
         if db == view.db { ("rename_from", "rename_to") } else { ("move_from", "move_to") };
     view.notify(Class::Generic, left, from);
@@ -110,7 +112,7 @@ fn copy(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let row = can_go(view, from, db, to, replace).then(|| view.get(from).cloned()).flatten();
     reply.int(row.is_some().into());
     if let Some(row) = row {
-        arrive(view, db, to, row);
+        view.put_anew(db, to, row);
         view.notify_in(db, Class::Generic, "copy_to", to);
     }
     Ok(())

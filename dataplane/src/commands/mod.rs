@@ -8,6 +8,7 @@ mod connection;
 mod databases;
 mod deadline;
 mod dispatch;
+mod dump;
 mod entries;
 mod error;
 mod expiry;

@@ -50,6 +50,14 @@ impl View<'_> {
         }
     }
 
+    /// Announces a miss if a key that has just been looked up is not there.
+    pub(super) fn notify_if_absent(&mut self, key: Key<'_>) {
+        let db = self.db;
+        if self.wants(Class::KeyMiss) && self.shard(key).peek(db, key).is_none() {
+            self.notify(Class::KeyMiss, "keymiss", key);
+        }
+    }
+
     #[inline]
     pub fn notify_in(&mut self, db: Db, class: Class, event: &str, key: Key<'_>) {
         if self.tally.observed {

@@ -108,9 +108,7 @@ impl View<'_> {
 
     fn was_read(&mut self, key: Key<'_>) {
         let (db, room, client) = (self.db, self.tally.tracking_room, self.caller.address.client);
-        if self.wants(Class::KeyMiss) && self.shard(key).peek(db, key).is_none() {
-            self.notify(Class::KeyMiss, "keymiss", key);
-        }
+        self.notify_if_absent(key);
         if self.caller.tracked {
             self.partition(key).readers.add(db, key, client);
             // Two for each read bring a table down to a lowered bound without a pause.

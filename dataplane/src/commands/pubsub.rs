@@ -133,7 +133,7 @@ impl Call<'_> {
 
 fn publish(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if cx.view.node.channels.is_congested() {
-        let limit = "128 MB of messages have yet to be delivered; publish again later";
+        let limit = "128 MB of messages wait to be delivered; publish again later";
         return Err(CommandError::other(limit));
     }
     let out = &mut cx.view.tally.publications;

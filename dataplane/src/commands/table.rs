@@ -14,6 +14,7 @@ const FAMILIES: &[&[Command]] = &[
     super::config::COMMANDS,
     super::connection::COMMANDS,
     super::databases::COMMANDS,
+    super::dump::COMMANDS,
     super::expiry::COMMANDS,
     super::hashes::COMMANDS,
     super::hashes::expiry::COMMANDS,

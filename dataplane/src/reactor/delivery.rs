@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Reactor;
-use super::connection::{Connection, SUBSCRIBER_LIMIT_BYTES};
+use super::connection::{Connection, Phase, SUBSCRIBER_LIMIT_BYTES};
 use super::order::Work;
 use crate::protocol::Reply;
 use crate::pubsub::{Body, Delivery};
@@ -54,6 +54,8 @@ impl Reactor {
     fn deliver(&mut self, body: &Body, connection: &mut Connection) {
         if let Body::Fence = body {
             connection.fences -= 1;
+            return;
+        } else if connection.phase == Phase::Dead {
             return;
         }
         let waiting = connection.flight.as_ref().map_or(0, |flight| flight.waiting_bytes());

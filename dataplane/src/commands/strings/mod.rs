@@ -51,6 +51,11 @@ fn get(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// GET as a part of a write, whose misses nothing else announces.
+fn get_before_write(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    get(view, call, reply).map(|()| view.notify_if_absent(call.key()))
+}
+
 fn mget(view: &mut View<'_>, key: Key<'_>, _: Args<'_>, reply: &mut Reply) -> i64 {
     reply.value_or_nil(view.string(key).unwrap_or(None));
     0
@@ -65,7 +70,7 @@ fn getex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         }
     }
     let expiry = lifetime.expiry(Expiry::Keep, view.now, call)?;
-    get(view, call, reply)?;
+    get_before_write(view, call, reply)?;
     match expiry {
         Expiry::Keep => {}
         Expiry::Never => _ = view.persist(call.key()),
@@ -75,7 +80,7 @@ fn getex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn getdel(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    get(view, call, reply)?;
+    get_before_write(view, call, reply)?;
     view.del(call.key());
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use heatsink_engine::{Expiry, Key};
 
+use super::get_before_write;
 use super::guard::Guard;
 use crate::commands::Arity::{self, AtLeast, Exactly};
 use crate::commands::deadline::{Lifetime, Scale};
@@ -93,7 +94,7 @@ fn set_with_options(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> 
     let expiry = options.lifetime.expiry(Expiry::Never, view.now, call)?;
     let allowed = options.condition.holds(view, call.key())?;
     match (options.get, allowed) {
-        (true, _) => reply.value_or_nil(view.string(call.key())?),
+        (true, _) => get_before_write(view, call, reply)?,
         (false, true) => reply.ok(),
         (false, false) => reply.nil(),
     }
@@ -111,7 +112,7 @@ fn setex(scale: Scale, view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) 
 }
 
 fn getset(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    reply.value_or_nil(view.string(call.key())?);
+    get_before_write(view, call, reply)?;
     view.store(call.key(), call.args.at(2).into(), Expiry::Never, "set");
     Ok(())
 }

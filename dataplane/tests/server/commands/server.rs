@@ -21,7 +21,7 @@ fn info_gives_the_sections_that_are_asked_for() {
     assert_eq!(titles("INFO keyspace CPU cpu bogus"), "# CPU # Keyspace");
     assert_eq!(titles("INFO bogus"), "");
     assert!(titles("INFO").starts_with("# Server # Clients # Memory # Persistence # Stats"));
-    assert_eq!(titles("INFO everything"), titles("INFO"));
+    assert_eq!(titles("INFO everything"), titles("INFO default commandstats"));
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn config_describes_the_server_and_changes_all_or_nothing() {
 
         let set = ["CONFIG", "SET", "maxmemory", "1gb", "save", "", "merge-window-us", "7"];
         assert_eq!(client.call(&set), Value::ok());
-        assert!(client.run("CONFIG SET maxmemory 2gb save 60").error().contains("immutable"));
+        assert!(client.run("CONFIG SET maxmemory 2gb timeout 60").error().contains("immutable"));
         assert!(
             client.run("CONFIG SET maxmemory 2gb merge-window-us x").error().contains("parsed")
         );

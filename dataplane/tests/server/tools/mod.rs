@@ -1,6 +1,7 @@
 //! Client tracking, keyspace notifications, and the commands that tools rely on.
 
 mod cli;
+mod dump;
 mod notifications;
 mod statistics;
 mod tracking;

@@ -67,7 +67,8 @@ fn a_slow_command_is_logged_on_its_first_call() {
 fn calls_errors_and_hits_are_counted() {
     on_each_server(|server| {
         let mut client = server.client();
-        client.run_all(&["GET before", "NONSENSE", "INFO", "CONFIG RESETSTAT"]);
+        client.run_all(&["GET before", "NONSENSE", "INFO"]);
+        client.run("CONFIG RESETSTAT");
         client.run_all(&["MSET a x b 2", "MGET a b c d", "INCR a", "INCR b", "INCR", "LLEN a"]);
         client.run_all(&vec!["GET b"; 1000]);
         for (name, calls, faults) in [("get", 1000, 0), ("mget", 1, 0), ("incr", 2, 1)] {
