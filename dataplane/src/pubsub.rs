@@ -59,8 +59,22 @@ pub struct Publication {
     number: u64,
     /// What it counts towards [`MAX_WAITING_BYTES`].
     weight: usize,
-    pub recipients: Vec<Address>,
+    recipients: Vec<Address>,
     pub body: Body,
+}
+
+impl Publication {
+    pub fn recipients(&self) -> &[Address] {
+        &self.recipients
+    }
+
+    /// Takes back a message of work that has been undone. An invalidation goes out all the same,
+    /// since its key's readers have been forgotten.
+    pub fn cancel(&mut self) {
+        if let Body::Message { .. } | Body::Command(_) = self.body {
+            self.recipients.clear();
+        }
+    }
 }
 
 pub enum Body {

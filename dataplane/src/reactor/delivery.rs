@@ -6,7 +6,7 @@ use super::Reactor;
 use super::connection::{Connection, Phase, SUBSCRIBER_LIMIT_BYTES};
 use super::order::Work;
 use crate::protocol::Reply;
-use crate::pubsub::{Body, Delivery};
+use crate::pubsub::{Body, Delivery, Publication};
 use crate::shard_set::ShardSet;
 
 impl Reactor {
@@ -18,7 +18,7 @@ impl Reactor {
         let (released, cores) =
             (std::mem::take(&mut self.order.publications), self.node.cores.len());
         let ticket = self.node.channels.release(released, |messages| {
-            let recipients = messages.iter().flat_map(|message| &message.recipients);
+            let recipients = messages.iter().flat_map(Publication::recipients);
             // A core that sleeps keeps the ticket in memory, with or without a recipient.
             let woken = match self.node.channels.is_busy() {
                 true => ShardSet::all(cores),
@@ -43,7 +43,7 @@ impl Reactor {
     pub(super) fn pass(&mut self, delivery: &Delivery) {
         let core = self.core as u16;
         for message in &delivery.messages {
-            for &recipient in message.recipients.iter().filter(|it| it.core == core) {
+            for &recipient in message.recipients().iter().filter(|it| it.core == core) {
                 self.with_client(recipient, |this, it| this.deliver(&message.body, it));
             }
         }

@@ -9,7 +9,10 @@ use super::Reactor;
 impl Reactor {
     /// Submits the turn's work, and returns when there is more.
     pub(super) fn rest(&mut self) {
-        let busy = !self.ready.is_empty() || self.loans.is_wanted() || self.has_news();
+        let busy = !self.ready.is_empty()
+            || !self.order.publications.is_empty()
+            || self.loans.is_wanted()
+            || self.has_news();
         let poll = self.poll_span();
         if busy || !poll.is_zero() {
             self.ring.submit();
