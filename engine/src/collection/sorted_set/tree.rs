@@ -15,6 +15,7 @@ const WIDEST: usize = if cfg!(test) { 8 } else { 48 };
 const NARROWEST: usize = WIDEST / 4;
 /// A leaf grows by this many entries. Doubling would leave a third of it unused.
 const LEAF_STEP: usize = 8;
+const STRIDE: usize = WIDEST.isqrt() + 1;
 const CACHE_LINE_BYTES: usize = 64;
 
 /// A tree, or a part of one. All its leaves are equally deep.
@@ -38,13 +39,26 @@ impl Default for Tree {
     }
 }
 
-/// How many of `entries` pass, when those come first.
+/// How many of `entries` pass, when those come first. It goes in strides and then one by one:
+/// unlike in a binary search, no load has to wait for the one before.
+#[inline(always)]
+fn search(entries: &[Entry], passes: impl Fn(&Entry) -> bool) -> usize {
+    let mut count = 0;
+    while entries.get(count + STRIDE - 1).is_some_and(&passes) {
+        count += STRIDE;
+    }
+    while entries.get(count).is_some_and(&passes) {
+        count += 1;
+    }
+    count
+}
+
+/// A leaf is seldom in the cache, and an edit goes on to move half of it.
 #[inline(always)]
 fn search_leaf(entries: &[Entry], passes: impl Fn(&Entry) -> bool) -> usize {
-    // A binary search would wait for one cache miss after the other.
     let Range { start, end } = entries.as_ptr_range();
     (start.addr()..end.addr()).step_by(CACHE_LINE_BYTES).for_each(prefetch);
-    entries.partition_point(passes)
+    search(entries, passes)
 }
 
 impl Tree {
@@ -83,7 +97,7 @@ impl Tree {
             match node {
                 Self::Leaf(entries) => return before + search_leaf(entries, passes),
                 Self::Branch(branch) => {
-                    let index = branch.fences.partition_point(&passes);
+                    let index = search(&branch.fences, &passes);
                     before += branch.counts[..index].iter().sum::<usize>();
                     node = &branch.children[index];
                 }
@@ -150,7 +164,7 @@ impl Tree {
                 entries.insert(index, entry);
             }
             Self::Branch(branch) => {
-                let index = branch.fences.partition_point(|it| probe.reaches(it));
+                let index = search(&branch.fences, |it| probe.reaches(it));
                 branch.counts[index] += 1;
                 branch.children[index].insert_below(probe, entry);
                 if branch.children[index].width() > WIDEST {
@@ -164,7 +178,7 @@ impl Tree {
         match self {
             Self::Leaf(entries) => entries.remove(search_leaf(entries, |it| probe.reaches(it)) - 1),
             Self::Branch(branch) => {
-                let index = branch.fences.partition_point(|it| probe.reaches(it));
+                let index = search(&branch.fences, |it| probe.reaches(it));
                 let entry = branch.children[index].remove_below(probe);
                 branch.lost(index, 1);
                 entry
