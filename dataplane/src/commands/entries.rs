@@ -58,6 +58,11 @@ impl View<'_> {
         keys.map(peek).collect()
     }
 
+    /// Announces the misses among the keys, from argument `first` on, that a write has just read.
+    pub fn notify_absent_sources(&mut self, call: &Call<'_>, first: usize) {
+        (first..call.args.len()).for_each(|at| self.notify_if_absent(call.key_at(at)));
+    }
+
     /// Ends a command that stores its result. An empty result deletes the key.
     pub fn store_result(
         &mut self,

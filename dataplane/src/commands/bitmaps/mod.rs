@@ -165,6 +165,7 @@ fn bitop(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut result = vec![start; sources.iter().map(|source| source.len()).max().unwrap_or(0)];
     sources.iter().for_each(|source| step(&mut result, source));
 
+    view.notify_absent_sources(call, 3);
     reply.count(result.len());
     if !result.is_empty() {
         view.put(call.key(), Value::Shared(&Bytes::from(result)), Expiry::Never);

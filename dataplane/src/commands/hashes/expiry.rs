@@ -184,6 +184,9 @@ fn hgetex(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         }
     }
     check_count(call, first, 1)?;
+    if view.get(call.key()).is_none() {
+        view.notify_if_absent(call.key());
+    }
     let (now, hash) = (view.now, view.collection(call.key())?);
     let expiry = expiry(lifetime, Expiry::Keep, now, call)?;
     if matches!(expiry, Expiry::At(deadline) if deadline <= now) {

@@ -84,6 +84,7 @@ fn pfcount(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn pfmerge(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (registers, any_dense) = union(view, call)?;
+    view.notify_absent_sources(call, 1);
     let target = sketch(view, call.key())?.unwrap_or_else(Sketch::empty);
     let bytes = target.raised_to(&registers, any_dense)?;
     view.put(call.key(), bytes[..].into(), Expiry::Keep);

@@ -111,6 +111,7 @@ fn show(operation: Operation, view: &mut View<'_>, call: &Call<'_>, reply: &mut 
 
 fn store(operation: Operation, view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let result = operation(operands(2..call.args.len(), view, call)?);
+    view.notify_absent_sources(call, 2);
     reply.count(result.entries().len());
     view.store_result(call.key(), result, Class::Set, call.name());
     Ok(())
