@@ -17,6 +17,7 @@ mod protocol;
 mod pubsub;
 mod rdb;
 mod reactor;
+mod script;
 mod server;
 mod session;
 pub mod settings;

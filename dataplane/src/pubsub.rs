@@ -29,7 +29,7 @@ pub enum Kind {
 type Name = Arc<[u8]>;
 
 /// One connection's subscriptions.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Subscriptions {
     names: [BTreeSet<Name>; 3],
     total: usize,

@@ -16,6 +16,8 @@ use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, ExposedAddress, Values};
 
+/// A script may nest 200 calls through C, and 1,000 tables within the last.
+const STACK_BYTES: usize = 16 << 20;
 pub(crate) const BACKLOG: i32 = 4096;
 const PORT_RELEASE: Duration = Duration::from_secs(1);
 const KEEPALIVE: Duration = Duration::from_secs(300);
@@ -103,7 +105,8 @@ impl Server {
                 store: stores.next(),
                 listener: listener.take(),
             };
-            let thread = thread::Builder::new().name(format!("core-{core}"));
+            let thread =
+                thread::Builder::new().name(format!("core-{core}")).stack_size(STACK_BYTES);
             server.cores.push(thread.spawn(move || plan.run(&report, &started))?);
             starts.push((prepared, go));
         }
@@ -234,7 +237,10 @@ fn load(
 ) -> Result<(Shard, Log), StorageError> {
     let mut shard = Shard::durable(Records::new(heatsink_wire::bucket));
     shard.load(&store)?;
-    shard.rows(SYSTEM_DB).for_each(|mark| node.hot.restore_mark(mark.key(), mark.deadline()));
+    for row in shard.rows(SYSTEM_DB) {
+        node.hot.restore_mark(row.key(), row.deadline());
+        node.scripts.restore(row);
+    }
     let node = node.clone();
     let log = store.start(cpu.map(|cpu| cpu.id), Box::new(move || node.cores[core].wake()))?;
     Ok((shard, log))

@@ -20,6 +20,7 @@ pub struct Multi {
     pub failed: bool,
     pub writes: bool,
     pub grows: bool,
+    pub scripts: bool,
 }
 
 /// What `CLIENT REPLY` asked for.
@@ -73,6 +74,18 @@ impl Session {
             monitoring: false,
             known_to: ShardSet::default(),
             quitting: false,
+        }
+    }
+
+    /// What receives this one's messages while a script has it.
+    pub fn stand_in(&self) -> Self {
+        Self {
+            db: self.db,
+            protocol: self.protocol,
+            subscriptions: self.subscriptions.clone(),
+            tracking: self.tracking.clone(),
+            monitoring: self.monitoring,
+            ..Self::new(self.card.clone())
         }
     }
 

@@ -101,6 +101,9 @@ pub(crate) struct Hook {
     /// The place in `interests` where `tidy` goes on.
     tidied: usize,
     pub feed: Feed,
+    /// While the changes may yet be undone, their events wait in `held`.
+    is_holding: bool,
+    held: Vec<(OwnedKey, Event)>,
 }
 
 impl Hook {
@@ -170,9 +173,24 @@ impl Hook {
         if !self.interests.is_empty()
             && let Ok(mut entry) =
                 self.interests.find_entry(key.hash, |other| other.key.is(db, key))
-            && !entry.get_mut().on(event, &mut self.broken, &mut self.copied)
         {
-            entry.remove();
+            if self.is_holding {
+                self.held.push((entry.get().key.clone(), event));
+            } else if !entry.get_mut().on(event, &mut self.broken, &mut self.copied) {
+                entry.remove();
+            }
+        }
+    }
+
+    pub fn hold(&mut self) {
+        self.is_holding = true;
+    }
+
+    /// Stops holding events back, and fires those whose changes `stand`.
+    pub fn release(&mut self, stand: bool) {
+        self.is_holding = false;
+        for (key, event) in std::mem::take(&mut self.held).into_iter().filter(|_| stand) {
+            self.fire(key.db(), key.key(), event);
         }
     }
 

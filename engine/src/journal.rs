@@ -22,6 +22,8 @@ pub(crate) struct Journal {
     latest: Seq,
     /// The last record that removed a key. Absent keys have no row to carry a stamp.
     latest_removal: Seq,
+    /// The record of the last change to something that is kept outside the shard.
+    landmark: Seq,
     /// The last record whose effects were seen since `take_gate`.
     gate: Seq,
     /// The id last given to a collection's elements. It starts at random, so that ids differ
@@ -35,7 +37,17 @@ impl Journal {
         let open = records.open_seq();
         let last_id = std::hash::RandomState::new().hash_one(open) >> 1;
         let (queue, scratch) = (MergeQueue::default(), Vec::new());
-        Self { queue, records, open, latest: 0, latest_removal: 0, gate: 0, last_id, scratch }
+        Self {
+            queue,
+            records,
+            open,
+            latest: 0,
+            latest_removal: 0,
+            landmark: 0,
+            gate: 0,
+            last_id,
+            scratch,
+        }
     }
 
     /// The stamp for a row that is written now.
@@ -55,6 +67,16 @@ impl Journal {
     #[inline]
     pub fn saw_absence(&mut self) {
         self.gate = self.gate.max(self.latest_removal);
+    }
+
+    pub fn set_landmark(&mut self) {
+        self.touch();
+        self.landmark = self.open;
+    }
+
+    #[inline]
+    pub fn saw_landmark(&mut self) {
+        self.gate = self.gate.max(self.landmark);
     }
 
     pub fn saw_everything(&mut self) {

@@ -14,6 +14,7 @@ mod row;
 mod shard;
 pub mod storage;
 mod table;
+mod undo;
 
 pub use feed::Change;
 pub use hook::{Claimant, Tripwire};

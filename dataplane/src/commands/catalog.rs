@@ -55,6 +55,7 @@ fn info(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 /// The ACL categories that follow from a command's effect and its group in the manual.
 fn categories(command: &Command) -> Vec<&'static str> {
     let effect = match command.effect {
+        _ if command.has(Flag::Script) => None,
         Effect::None => None,
         Effect::Read => Some("read"),
         Effect::Write | Effect::Grow => Some("write"),
@@ -95,7 +96,7 @@ fn describe(command: &'static Command, reply: &mut Reply) {
         AtLeast(count) => -(count as i64),
     });
     reply.flags(&[
-        ("write", command.writes()),
+        ("write", command.writes() && !command.has(Flag::Script)),
         ("readonly", command.effect == Effect::Read),
         ("denyoom", command.effect == Effect::Grow),
         ("blocking", command.has(Flag::Parks)),

@@ -100,7 +100,7 @@ impl Context<'_> {
         (self.view.db, self.view.caller.protocol) = (self.session.db, self.session.protocol);
         self.view.caller.tracked = self.session.tracks_reads();
         let command = call.resolved.command;
-        self.view.tally.wrote |= command.writes();
+        self.view.tally.wrote |= command.writes() && !command.has(Flag::Script);
         if command.has(Flag::Parks) {
             let shards = call.shards(self.session, self.view.node.cores.len());
             self.session.known_to = self.session.known_to.union(shards);

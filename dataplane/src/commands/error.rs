@@ -12,6 +12,9 @@ pub enum CommandError {
     /// Not a failure: the caller waits in the shard, which answers later.
     #[error("ERR the command has to wait")]
     Parked,
+    /// Not a failure: a script has changed nothing, and has to run again.
+    #[error("ERR the script needs all shards")]
+    NeedsAllShards,
     #[error("ERR syntax error")]
     Syntax,
     #[error("ERR value is not an integer or out of range")]

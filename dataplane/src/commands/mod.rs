@@ -28,6 +28,7 @@ mod pubsub;
 mod refusals;
 mod route;
 mod scan;
+mod scripts;
 mod server;
 mod sets;
 mod sort;
@@ -35,15 +36,17 @@ mod sorted_sets;
 mod spec;
 mod streams;
 mod strings;
-mod table;
+pub mod table;
 mod tools;
 mod transaction;
 mod view;
 
 pub use dispatch::Admission;
-pub use error::{CommandError, Outcome};
+pub use error::{CommandError, Outcome, excerpt};
+pub use info::REDIS_VERSION;
 pub use notify::Class;
 pub use route::{Resolved, Route};
+pub use sorted_sets::score::print as print_score;
 pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run};
 pub use view::{Call, Context, Ran, Tally, View};
 

@@ -158,8 +158,10 @@ impl View<'_> {
         reply: &mut Reply,
     ) -> Ran {
         reply.truncate(mark);
-        if error == CommandError::Parked {
-            return Ran::Parked;
+        match error {
+            CommandError::Parked => return Ran::Parked,
+            CommandError::NeedsAllShards => return Ran::Deferred,
+            _ => {}
         }
         let message = error.to_string();
         self.tally.usage.count_error(Some(call.name()), true, &message);

@@ -90,6 +90,14 @@ impl Call<'_> {
             || (command.name == "exec" && session.multi.as_ref().is_some_and(|it| it.writes))
     }
 
+    /// Whether it runs a script, by itself or through the transaction that it ends.
+    #[inline]
+    pub fn runs_script(&self, session: &Session) -> bool {
+        let command = self.resolved.command;
+        command.has(Flag::Script)
+            || session.multi.as_ref().is_some_and(|it| it.scripts && command.name == "exec")
+    }
+
     /// Whether it only reads its one key, so that a copy of the key can serve it.
     #[inline]
     pub fn only_reads_one_key(&self) -> bool {

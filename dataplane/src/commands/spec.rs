@@ -94,6 +94,8 @@ pub enum Flag {
     Pushes,
     /// May answer [`CommandError::Parked`](super::CommandError::Parked).
     Parks,
+    /// Runs Lua, whose commands may use any key.
+    Script,
     /// Stands in for a request that cannot run, and only gives the error.
     Refusal,
 }

@@ -26,6 +26,7 @@ const FAMILIES: &[&[Command]] = &[
     super::lists::COMMANDS,
     super::lists::pop::COMMANDS,
     super::pubsub::COMMANDS,
+    super::scripts::COMMANDS,
     super::server::COMMANDS,
     super::sets::COMMANDS,
     super::sets::algebra::COMMANDS,

@@ -51,6 +51,7 @@ pub(super) fn queue(session: &mut Session, call: &Call<'_>) -> Admission {
     if !multi.failed {
         multi.queued.push(call.args, 0, *call.resolved);
         multi.writes |= call.resolved.command.writes();
+        multi.scripts |= call.resolved.command.has(Flag::Script);
         multi.grows |= call.resolved.command.effect == Effect::Grow;
     }
     Admission::Queue

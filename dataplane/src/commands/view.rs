@@ -7,7 +7,7 @@ use heatsink_engine::collection::{Changes, Collection};
 use heatsink_engine::{Db, Expiry, Key, Millis, Row, Shard, Value};
 
 use super::route::{Resolved, Route};
-use super::{CommandError, Effect, Keys, Outcome, Piece, Run};
+use super::{CommandError, Effect, Flag, Keys, Outcome, Piece, Run};
 use crate::hot::Counter;
 use crate::node::{Node, Usage};
 use crate::partition::{Caller, Partition};
@@ -123,6 +123,8 @@ pub enum Ran {
     Replied,
     /// Nothing was written. An [`Answer`](crate::partition::Answer) follows.
     Parked,
+    /// Nothing was written or changed. It has to run again, with all shards.
+    Deferred,
 }
 
 #[inline(always)]
@@ -277,6 +279,10 @@ impl View<'_> {
     }
 
     fn count_each_key(&mut self, call: &Call<'_>, write: bool, bytes: usize) {
+        if call.resolved.command.has(Flag::Script) {
+            // Its commands have been counted.
+            return;
+        }
         let positions = call.resolved.command.keys.positions(call.args);
         let share = bytes / positions.len().max(1);
         for key in positions.map(|at| call.key_at(at)) {

@@ -58,6 +58,12 @@ pub struct ClientCard {
 }
 
 impl ClientCard {
+    /// The card of no connection, for the commands that scripts call.
+    pub fn nobody() -> Arc<Self> {
+        let (nowhere, details) = (SocketAddr::from(([0; 4], 0)), Mutex::default());
+        Arc::new(Self { id: 0, peer: nowhere, local: nowhere, descriptor: -1, created: 0, details })
+    }
+
     /// Only a `CLIENT` command ever contends for this.
     #[inline]
     pub fn details(&self) -> MutexGuard<'_, Details> {

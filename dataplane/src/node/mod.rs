@@ -29,6 +29,7 @@ use crate::hot::Hub;
 use crate::monitor::Monitors;
 use crate::pubsub::Channels;
 use crate::reactor::{self, Mail};
+use crate::script::Scripts;
 use crate::settings::{Settings, Values};
 use crate::slowlog::Slowlog;
 use crate::tracking::Trackers;
@@ -121,6 +122,7 @@ pub struct Node {
     pub monitors: Monitors,
     slowlog: Mutex<Slowlog>,
     pub hot: Arc<Hub>,
+    pub scripts: Scripts,
     /// How many blocking commands have had to wait, which gives each its place in line.
     pub waiters_parked: CachePadded<AtomicU64>,
     /// The bytes that all shards' rows take, at most a few kilobytes a core out of date.
@@ -132,6 +134,7 @@ pub struct Node {
     /// What each of INFO's counters read at the last `CONFIG RESETSTAT`.
     stats_baseline: Mutex<HashMap<&'static str, u64>>,
     stopping: AtomicBool,
+    halted: AtomicBool,
     failure: OnceLock<String>,
 }
 
@@ -148,12 +151,14 @@ impl Node {
             monitors: Monitors::default(),
             slowlog: Mutex::default(),
             hot: Arc::new(Hub::new(values.cores)),
+            scripts: Scripts::default(),
             waiters_parked: CachePadded::default(),
             used_memory: CachePadded::default(),
             congested: AtomicUsize::new(0),
             serving: AtomicUsize::new(values.cores),
             stats_baseline: Mutex::default(),
             stopping: AtomicBool::new(false),
+            halted: AtomicBool::new(false),
             failure: OnceLock::new(),
             settings: Settings::new(values),
         })
@@ -189,10 +194,21 @@ impl Node {
         self.stopping.load(Ordering::SeqCst)
     }
 
-    /// Ends every core at once. Nothing more is acknowledged.
+    /// Ends every core at once. Nothing more is logged.
+    pub fn halt(&self) {
+        self.halted.store(true, Ordering::SeqCst);
+        self.stop();
+    }
+
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.halted.load(Ordering::SeqCst)
+    }
+
+    /// Halts the node with an error.
     pub fn fail(&self, cause: impl ToString) {
         self.failure.get_or_init(|| cause.to_string());
-        self.stop();
+        self.halt();
     }
 
     pub fn failure(&self) -> Option<&str> {

@@ -150,19 +150,22 @@ impl<T> Batch<T> {
     pub fn push_parts<'a>(&mut self, args: impl Iterator<Item = &'a [u8]>, note: T) {
         let first_span = self.spans.len();
         for argument in args {
-            assert!(
-                self.size() + argument.len() <= u32::MAX as usize,
-                "a batch outgrew its offsets"
-            );
-            self.spans.push(Span::new(self.size(), argument.len()));
-            self.bytes.extend_from_slice(argument);
+            self.push_argument(argument);
         }
         self.finish(first_span, 0, |_| note);
     }
 
+    /// Adds an argument to the request that [`finish`](Self::finish) will end.
+    #[inline]
+    pub fn push_argument(&mut self, argument: &[u8]) {
+        assert!(self.size() + argument.len() <= u32::MAX as usize, "a batch outgrew its offsets");
+        self.spans.push(Span::new(self.size(), argument.len()));
+        self.bytes.extend_from_slice(argument);
+    }
+
     /// Ends a request whose arguments are the spans from `first_span` on.
     #[inline(always)]
-    pub(super) fn finish(&mut self, first_span: usize, id: u32, note: impl FnOnce(Args<'_>) -> T) {
+    pub fn finish(&mut self, first_span: usize, id: u32, note: impl FnOnce(Args<'_>) -> T) {
         let args = Args::new(&self.bytes, &self.spans[first_span..]);
         let (argc, note) = (args.len() as u32, note(args));
         self.requests.push(Request { first_span: first_span as u32, argc, id, note });

@@ -110,7 +110,7 @@ impl Reply {
         self.status("OK");
     }
 
-    /// A short word of the server's own, never a user's text.
+    /// A short text with no line break.
     #[inline(always)]
     pub fn status(&mut self, text: &str) {
         if self.is_native() {
@@ -219,13 +219,32 @@ impl Reply {
 
     /// Text for people to read, as INFO gives it.
     pub fn verbatim(&mut self, text: &str) {
+        self.verbatim_as(*b"txt", text.as_bytes());
+    }
+
+    pub fn verbatim_as(&mut self, format: [u8; 3], text: &[u8]) {
         if self.protocol != Protocol::Resp3 {
             return self.bulk(text);
         }
         self.line(b'=', text.len() as i64 + 4);
-        self.bytes.extend_from_slice(b"txt:");
-        self.bytes.extend_from_slice(text.as_bytes());
-        self.bytes.extend_from_slice(b"\r\n");
+        self.bytes.extend_from_slice(&format);
+        self.text_line(b':', text);
+    }
+
+    /// An integer of any size. The text has no line break.
+    pub fn big_number(&mut self, digits: &str) {
+        match self.protocol {
+            Protocol::Resp3 => self.text_line(b'(', digits.as_bytes()),
+            _ => self.bulk(digits),
+        }
+    }
+
+    pub fn bool(&mut self, value: bool) {
+        match self.protocol {
+            Protocol::Resp2 => self.int(value.into()),
+            Protocol::Resp3 => self.text_line(b'#', if value { b"t" } else { b"f" }),
+            Protocol::Native => self.items.push(Item::Bool(value)),
+        }
     }
 
     /// Begins an array. `len` values must follow.

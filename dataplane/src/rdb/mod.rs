@@ -45,6 +45,8 @@ mod form {
     pub const REDIS_HASH_LISTPACK_EXPIRING: u8 = 25;
     pub const REDIS_STREAM_4: u8 = 26;
     pub const REDIS_STREAM_5: u8 = 27;
+    /// No value, but the code of a library of functions.
+    pub const LIBRARY: u8 = 0xf5;
 }
 
 /// The last version that Valkey and Redis share.
@@ -92,6 +94,35 @@ pub fn restore(
     now: Millis,
     limit: usize,
 ) -> Result<Option<Row>> {
+    let (body, version) = unseal(payload)?;
+    let mut input = Input::new(body, limit);
+    let row = read_value(input.byte()?, version, &mut input, Destination { key, deadline, now })?;
+    input.end().map(|()| row)
+}
+
+/// The payload of FUNCTION DUMP, for the code of each library.
+pub fn dump_libraries<'a>(libraries: impl Iterator<Item = &'a [u8]>) -> Result<Vec<u8>> {
+    let mut out = Output::new(usize::MAX);
+    for code in libraries {
+        out.raw(&[form::LIBRARY]);
+        out.string(code);
+    }
+    Ok(seal(out.finish()?, COMMON_VERSION))
+}
+
+/// The code of each library in a payload, which may unpack to `limit` bytes.
+pub fn restore_libraries(payload: &[u8], limit: usize) -> Result<Vec<input::Text<'_>>> {
+    let (mut input, mut libraries) = (Input::new(unseal(payload)?.0, limit), Vec::new());
+    while input.left() > 0 {
+        input::require(input.byte()? == form::LIBRARY)?;
+        input.spend(size_of::<input::Text<'_>>())?;
+        libraries.push(input.string()?);
+    }
+    Ok(libraries)
+}
+
+/// A payload's contents and version.
+fn unseal(payload: &[u8]) -> Result<(&[u8], u16)> {
     let (signed, checksum) = payload.split_last_chunk().ok_or(Error::Envelope)?;
     let (body, version) = signed.split_last_chunk().ok_or(Error::Envelope)?;
     let version = u16::from_le_bytes(*version);
@@ -100,7 +131,5 @@ pub fn restore(
     {
         return Err(Error::Envelope);
     }
-    let mut input = Input::new(body, limit);
-    let row = read_value(input.byte()?, version, &mut input, Destination { key, deadline, now })?;
-    input.end().map(|()| row)
+    Ok((body, version))
 }

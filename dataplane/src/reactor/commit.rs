@@ -184,6 +184,10 @@ impl Reactor {
     }
 
     fn flush(&mut self) {
+        // What waits may be half of a script's writes.
+        if self.node.is_halted() {
+            return;
+        }
         let (Some(log), Some(partition)) = (&mut self.log, &mut self.own[0]) else { return };
         let records = partition.data.flush(self.now).expect("a shard with a log is durable");
         while let Some(write) = log.next_write(records) {
@@ -216,9 +220,13 @@ impl Reactor {
             _ => (0..cores).filter(|&core| self.node.cores[core].congested.load(SeqCst)).collect(),
         };
         if std::mem::replace(&mut self.congested, congested) != congested {
-            for address in std::mem::take(&mut self.throttled) {
-                self.with_client(address, |_, connection| connection.throttled = false);
-            }
+            self.unthrottle();
+        }
+    }
+
+    pub(super) fn unthrottle(&mut self) {
+        for address in std::mem::take(&mut self.throttled) {
+            self.with_client(address, |_, connection| connection.throttled = false);
         }
     }
 }

@@ -82,7 +82,7 @@ pub struct Connection {
     pub inbox: Option<Box<Inbox<Resolved>>>,
     /// The inbox holds no whole request.
     pub starved: bool,
-    /// Its next request is a write to a shard whose log is behind.
+    /// Its next request is a write to a shard whose log is behind, or needs a long script's shard.
     pub throttled: bool,
     /// How many fences it waits for, behind messages that it has to get before it goes on.
     pub fences: usize,
@@ -92,6 +92,8 @@ pub struct Connection {
     pub batch_limit: usize,
     /// Its last batch was void because a copy went out of date, so the next reads none.
     pub shuns_copies: bool,
+    /// Its next request is a script that has been tried with fewer.
+    pub needs_all_shards: bool,
     /// Requests parked, less answers received. An answer can overtake the news of the parking.
     pub parked: isize,
     /// Replies that wait for the log, in order.
@@ -120,6 +122,7 @@ impl Connection {
             flight: None,
             batch_limit: MAX_BATCH / 8,
             shuns_copies: false,
+            needs_all_shards: false,
             parked: 0,
             held: VecDeque::new(),
             held_bytes: 0,

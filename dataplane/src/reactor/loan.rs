@@ -36,6 +36,8 @@ struct Loan {
 pub struct Loans {
     next: Borrowers,
     current: Option<Loan>,
+    /// A loan is being asked for or run, which a script may interrupt with turns.
+    is_busy: bool,
     /// By shard.
     partitions: Vec<Option<Box<Partition>>>,
 }
@@ -43,12 +45,12 @@ pub struct Loans {
 impl Loans {
     pub fn new(shards: usize) -> Self {
         let partitions = std::iter::repeat_with(|| None).take(shards).collect();
-        Self { next: Borrowers::default(), current: None, partitions }
+        Self { next: Borrowers::default(), current: None, is_busy: false, partitions }
     }
 
     /// Whether connections or waiters need a loan that could be asked for now.
     pub fn is_wanted(&self) -> bool {
-        self.current.is_none() && !self.next.shards.is_empty()
+        self.current.is_none() && !self.is_busy && !self.next.shards.is_empty()
     }
 
     /// Adds to the next loan what the waiters of the partition's stalled keys need.
@@ -74,13 +76,18 @@ impl Reactor {
         if self.loans.is_wanted() {
             let borrowers = std::mem::take(&mut self.loans.next);
             let work = Arc::new(Scattered::loan(borrowers.shards, self.core));
+            self.loans.is_busy = true;
             let ticket = self.publish(Work::Shards(work.clone()), borrowers.shards);
+            self.loans.is_busy = false;
             self.loans.current = Some(Loan { borrowers, ticket, work, arrived: Vec::new() });
         }
     }
 
     /// Takes in a shard, and runs the loan if that was the last.
     pub(super) fn borrowed(&mut self, shard: usize, partition: Box<Partition>, committed: Seq) {
+        if self.loans.is_busy {
+            return self.send(self.core, Mail::Lend { shard, partition, committed });
+        }
         self.loans.partitions[shard] = Some(partition);
         let loan = self.loans.current.as_mut().expect("a shard comes only for a loan");
         loan.arrived.push((shard, committed));
@@ -88,7 +95,9 @@ impl Reactor {
             self.loans.current.take_if(|it| it.arrived.len() == it.borrowers.shards.len())
         {
             let mut partitions = std::mem::take(&mut self.loans.partitions);
+            self.loans.is_busy = true;
             self.run_loan(&loan, &mut partitions);
+            self.loans.is_busy = false;
             self.end_loan(&loan, &mut partitions);
             self.loans.partitions = partitions;
         }

@@ -15,6 +15,7 @@ mod pool;
 mod rest;
 mod ring;
 mod scatter;
+mod script;
 mod serve;
 mod sockets;
 mod tick;
@@ -37,6 +38,7 @@ use crate::hot::{Copies, Counter};
 use crate::node::{Address, Cursor, Node, latency_histogram};
 use crate::partition::Partition;
 use crate::protocol::{Inbox, Reply};
+use crate::script::Stalls;
 use crate::settings::Values;
 use crate::shard_set::ShardSet;
 use pool::Pool;
@@ -87,6 +89,8 @@ pub struct Reactor {
     committed: Seq,
     held: Vec<(Seq, commit::Release)>,
     congested: ShardSet,
+    stalls: Stalls,
+    kits: Vec<script::Kit>,
 
     now: Instant,
     /// `now` on the wall clock.
@@ -108,7 +112,7 @@ pub struct Reactor {
     reported_memory: usize,
     memory_is_full: bool,
 
-    tally: Tally,
+    tally: Box<Tally>,
     traffic: tick::Traffic,
     latency: Histogram<u64>,
     latency_since: Instant,
@@ -121,10 +125,14 @@ pub struct Reactor {
     hashes: Vec<(Db, u64)>,
 }
 
+fn new_tally(node: &Node, core: usize, now: Instant) -> Box<Tally> {
+    let counter = Counter::new(node.hot.clone(), core, now);
+    Box::new(Tally::new(counter, node.cores[core].usage.clone()))
+}
+
 impl Reactor {
     pub fn new(Setup { core, node, ring, cursor, shard, log, listener, own_cpu }: Setup) -> Self {
         let (now, cores) = (Instant::now(), node.cores.len());
-        let counter = Counter::new(node.hot.clone(), core, now);
         Self {
             core,
             ring,
@@ -146,6 +154,8 @@ impl Reactor {
             committed: 0,
             held: Vec::new(),
             congested: ShardSet::default(),
+            stalls: Stalls::default(),
+            kits: Vec::new(),
             now,
             now_millis: 0,
             turn_started: now,
@@ -160,7 +170,7 @@ impl Reactor {
             settings_version: None,
             reported_memory: 0,
             memory_is_full: false,
-            tally: Tally::new(counter, node.cores[core].usage.clone()),
+            tally: new_tally(&node, core, now),
             traffic: tick::Traffic::default(),
             latency: latency_histogram(),
             latency_since: now,
@@ -209,6 +219,7 @@ impl Reactor {
         self.catch_up();
         self.do_chores();
         self.follow_congestion();
+        self.follow_scripts();
 
         let mut ready = std::mem::replace(&mut self.ready, std::mem::take(&mut self.served));
         let mut prefetched = 0;

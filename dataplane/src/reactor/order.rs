@@ -16,7 +16,8 @@ use super::Reactor;
 use super::commit::Release;
 use super::mail::Mail;
 use super::part::Part;
-use crate::commands::{Call, Route, View};
+use super::script::Guest;
+use crate::commands::{Call, Route};
 use crate::node::{Cursor, Ticket};
 use crate::pubsub::{Delivery, Publication};
 use crate::shard_set::ShardSet;
@@ -259,13 +260,15 @@ impl Reactor {
         now: Millis,
         transaction: Option<Arc<Transaction>>,
     ) {
-        let (partitions, node, tally) = (&mut self.own, &self.node, &mut self.tally);
-        let mut view = View { partitions, db: 0, now, caller: part.groups[0].caller, node, tally };
-        view.advance();
-        part.run(&mut view);
-        if transaction.is_some() {
-            view.shards().for_each(|shard| shard.seal(transaction.clone()));
-        }
+        let guest =
+            Guest { connection: None, loan: None, db: 0, now, caller: part.groups[0].caller };
+        self.host(guest, |mut view| {
+            view.advance();
+            part.run(&mut view);
+            if transaction.is_some() {
+                view.shards().for_each(|shard| shard.seal(transaction.clone()));
+            }
+        });
         work.applied();
         let gate = self.finish_work();
         self.hold(gate, Release::Mail(part.origin, Mail::Part(part)));

@@ -40,7 +40,7 @@ impl Results {
 
     /// Runs a whole request, or one key's piece of a request whose route is [`Route::Pieces`].
     #[inline]
-    pub fn run(&mut self, view: &mut View<'_>, call: &Call<'_>) {
+    pub fn run(&mut self, view: &mut View<'_>, call: &Call<'_>) -> Ran {
         let (command, reply) = (call.resolved.command, &mut self.reply);
         reply.protocol = view.caller.protocol;
         let (number, ran) = match (call.resolved.route, command.run) {
@@ -53,6 +53,12 @@ impl Results {
             _ => (0, view.run(call, reply)),
         };
         self.endings.push(Ending { mark: reply.mark(), number, ran });
+        ran
+    }
+
+    /// Ends the requests before `end` as the last one has.
+    fn skip_to(&mut self, end: usize) {
+        self.endings.resize(end, *self.endings.last().expect("one has run"));
     }
 
     /// Adds the reply at `index` to `reply`.
@@ -100,7 +106,12 @@ impl Part {
                     shard.prefetch(window[..len].iter().copied());
                 }
                 view.caller.request = batch.id(index);
-                results.run(view, &Call::of(batch, index));
+                if results.run(view, &Call::of(batch, index)) == Ran::Deferred {
+                    // What the connection sent after the script must not run before it.
+                    results.skip_to(group.requests.end);
+                    view.tally.requests -= 1;
+                    break;
+                }
             }
         }
     }

@@ -107,8 +107,13 @@ impl Reactor {
         inbox: &mut Inbox<Resolved>,
         unit: Unit,
     ) {
-        let mut flight = self.flights.take();
         let (first, end, reads_only) = self.batch_extent(connection, inbox);
+        if end < inbox.batch.len()
+            && let Some(shards) = self.shards_for_pipeline(inbox, connection.batch_limit)
+        {
+            return self.borrow(connection, shards, unit);
+        }
+        let mut flight = self.flights.take();
         // Only a key's owner can remember who has read it.
         let use_copies = reads_only
             && !std::mem::take(&mut connection.shuns_copies)
@@ -150,14 +155,19 @@ impl Reactor {
         let (first, mut bytes, mut reads_only) = (inbox.next, 0, true);
         let limit = inbox.batch.len().min(first + connection.batch_limit);
         let writes_are_free = !self.memory_is_full && self.congested.is_empty();
-        let mut end = first;
+        // A script may have to run again, and only its own shard can hold back what follows it.
+        let (mut end, mut only_route) = (first, None);
         while end < limit && bytes < BATCH_BYTES {
             let Call { args, resolved } = Call::of(&inbox.batch, end);
             let command = resolved.command;
             if resolved.route == Route::Home
+                || only_route.is_some_and(|route| route != resolved.route)
                 || (end > first && command.writes() && !writes_are_free)
             {
                 break;
+            }
+            if command.has(Flag::Script) {
+                only_route = Some(resolved.route);
             }
             let parks = command.has(Flag::Parks);
             reads_only &= command.effect == Effect::Read && !parks;
@@ -188,7 +198,8 @@ impl Reactor {
             flight.steps.push(Step { shard: COPY, index: flight.copied.len() as u32 });
             let (caller, now) = (connection.caller(), self.now_millis);
             let (partitions, node, tally) = (&mut self.copies.rows, &self.node, &mut self.tally);
-            return flight.copied.run(&mut View { partitions, db, now, caller, node, tally }, call);
+            flight.copied.run(&mut View { partitions, db, now, caller, node, tally }, call);
+            return;
         }
 
         let draft = &mut self.draft;
@@ -287,10 +298,10 @@ impl Reactor {
             (inbox.next, connection.shuns_copies) = (flight.first, true);
         } else if !flight.steps.is_empty() {
             let (requests, size) = (inbox.next - flight.first, unit.reply.size());
-            self.gather(connection, &flight, &inbox, &mut unit.reply);
+            inbox.next = self.gather(connection, &flight, &inbox, &mut unit.reply);
             let mean_reply = (unit.reply.size() - size) / requests + 1;
             connection.batch_limit = (OUTPUT_PAUSE_BYTES / mean_reply).clamp(1, MAX_BATCH);
-            unit.requests += requests;
+            unit.requests += inbox.next - flight.first;
             self.copies.hits += flight.copied.len() as u64;
         }
         for later in [flight.answer.take(), flight.invalidations.take()].iter().flatten() {
@@ -304,13 +315,14 @@ impl Reactor {
         self.put_back(connection, inbox);
     }
 
+    /// Returns the first request that has not run.
     fn gather(
         &mut self,
         connection: &mut Connection,
         flight: &Flight,
         inbox: &Inbox<Resolved>,
         reply: &mut Reply,
-    ) {
+    ) -> usize {
         let places = &mut self.draft.places;
         flight.parts.iter().enumerate().for_each(|(place, part)| places[part.shard] = place);
         let mut steps = flight.steps.iter();
@@ -332,11 +344,16 @@ impl Reactor {
                 gather.before(pieces, reply);
                 let sum = (0..pieces).map(|_| copy_next(reply).number).sum();
                 gather.after(sum, reply);
-            } else if copy_next(reply).ran == Ran::Parked {
+            } else if let ran @ (Ran::Parked | Ran::Deferred) = copy_next(reply).ran {
                 reply.truncate(mark);
+                if ran == Ran::Deferred {
+                    connection.needs_all_shards = true;
+                    return index;
+                }
                 connection.parked += 1;
                 connection.update_card(None, self.now_millis);
             }
         }
+        inbox.next
     }
 }

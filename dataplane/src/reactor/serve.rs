@@ -170,9 +170,14 @@ impl Reactor {
             if connection.session.quitting {
                 connection.close();
                 break;
-            } else if connection.is_blocked() {
+            } else if connection.is_blocked() || connection.inbox.is_some() {
                 break;
             }
+        }
+        // There is a second inbox after a script that has given the core turns.
+        if let Some(late) = connection.inbox.take() {
+            inbox.receive(late.undecoded());
+            self.inboxes.give(late);
         }
         if inbox.next > first {
             connection.update_card(Some(&Call::of(&inbox.batch, inbox.next - 1)), self.now_millis);
@@ -223,7 +228,7 @@ impl Reactor {
     /// While there are monitors, every command runs on its connection's core, with the shards
     /// that it needs. They then see commands whole, and in the order in which they took effect.
     #[inline]
-    fn runs_anywhere(&self, session: &Session) -> bool {
+    pub(super) fn runs_anywhere(&self, session: &Session) -> bool {
         session.is_plain() && !self.node.monitors.any()
     }
 
@@ -304,7 +309,7 @@ impl Reactor {
         holding: &mut Holding<'_>,
         reply: &mut Reply,
     ) -> Result<(), Stop> {
-        let admission = Admission::of(call, &connection.session, self.memory_is_full);
+        let mut admission = Admission::of(call, &connection.session, self.memory_is_full);
         if connection.session.subscriptions.total() > 0
             && matches!(admission, Admission::Run)
             && !std::mem::take(&mut connection.session.drained)
@@ -314,19 +319,32 @@ impl Reactor {
             connection.session.drained = true;
             return Err(Stop::Done);
         }
+        let mut needed = admission.shards(call, &connection.session, self.node.cores.len());
+        let mut runs_script =
+            matches!(admission, Admission::Run) && call.runs_script(&connection.session);
+        if runs_script {
+            needed = self.shards_for_script(connection, call, needed);
+        }
+        let is_loan = matches!(holding, Holding::Loan(..));
+        let is_stalled = !is_loan && self.stalls.held.meets(needed);
+        if is_stalled && self.stalls.busy.meets(needed) {
+            (admission, needed) = (Admission::Refuse(self.stalls.error()), ShardSet::default());
+            runs_script = false;
+        }
         let session = &mut connection.session;
-        let needed = admission.shards(call, session, self.node.cores.len());
         let writes = call.writes(session);
-        if writes && self.congested.meets(needed) {
+        if (writes && self.congested.meets(needed)) || (is_stalled && !needed.is_empty()) {
             connection.throttled = true;
             self.throttled.push(connection.address);
             return Err(Stop::Done);
         }
         let elsewhere = match call.resolved.route {
+            Route::Shard(shard) if runs_script && needed != ShardSet::only(shard.into()) => {
+                Stop::Borrow(needed)
+            }
             Route::Shard(_) | Route::Pieces if self.runs_anywhere(session) => Stop::Scatter,
             _ => Stop::Borrow(needed),
         };
-        let is_loan = matches!(holding, Holding::Loan(..));
         let partitions = match holding {
             Holding::Loan(shards, partitions) if shards.covers(needed) => &mut **partitions,
             Holding::Loan(..) => return Err(Stop::Done),
@@ -344,6 +362,9 @@ impl Reactor {
                 return Err(elsewhere);
             }
             view.advance();
+        }
+        if runs_script {
+            return self.run_script(connection, call, caller, holding, reply);
         }
         let mark = reply.mark();
         view.begin_reply(call, caller.request, reply);

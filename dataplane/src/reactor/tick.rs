@@ -154,6 +154,6 @@ impl Reactor {
             }
         }
         let written = self.log.as_ref().is_none_or(|log| log.is_idle());
-        self.node.failure().is_some() || (self.node.serving.load(SeqCst) == 0 && written)
+        self.node.is_halted() || (self.node.serving.load(SeqCst) == 0 && written)
     }
 }

@@ -187,6 +187,21 @@ declare! {
         default: DEFAULT_CHECKPOINT_BYTES,
         live: false,
     }
+    /// How many milliseconds requests wait for a script that holds their shard, before they get
+    /// `BUSY`.
+    busy_reply_threshold: u64 {
+        name: "busy-reply-threshold",
+        format: Integer(0, u32::MAX as u64),
+        default: 5000,
+        live: true,
+    }
+    /// The memory that Lua may take on one core.
+    script_maxmemory: u64 {
+        name: "script-maxmemory",
+        format: Size(4 * MB, 2 * GB),
+        default: 256 * MB,
+        live: true,
+    }
     /// The period, in milliseconds, over which each key's traffic is counted.
     hot_period_ms: u64 {
         name: "hot-period-ms",

@@ -16,5 +16,6 @@ mod linearizable;
 mod merging;
 mod pubsub;
 mod real_clients;
+mod scripting;
 mod tools;
 mod top;

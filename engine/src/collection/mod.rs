@@ -17,6 +17,7 @@ use std::any::Any;
 
 use crate::merge::ElementNames;
 use crate::row::Millis;
+use crate::undo::UndoLog;
 
 /// The type of a key's value. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +134,8 @@ pub trait Collection: Any + Send + Sync {
 pub struct Changes<'a> {
     /// Absent while the log does not need to know.
     pub(crate) names: Option<&'a mut ElementNames>,
+    /// Absent unless the elements may have to be put back.
+    pub(crate) undo: Option<&'a mut UndoLog>,
     pub(crate) any: bool,
     #[cfg(test)]
     pub(crate) reported: Option<contract::Reported>,
@@ -149,7 +152,7 @@ impl Changes<'_> {
     /// does what [`Collection::element`] would do before the change. It is called only when the
     /// change may have to be undone.
     #[inline]
-    pub fn element(&mut self, name: &[u8], _old: impl FnOnce(&mut Vec<u8>) -> bool) {
+    pub fn element(&mut self, name: &[u8], old: impl FnOnce(&mut Vec<u8>) -> bool) {
         self.any = true;
         if let Some(names) = &mut self.names {
             names.push(name);
@@ -157,7 +160,10 @@ impl Changes<'_> {
         #[cfg(test)]
         if let Some(reported) = &mut self.reported {
             let mut value = Vec::new();
-            reported.push((name.to_vec(), _old(&mut value).then_some(value)));
+            return reported.push((name.to_vec(), old(&mut value).then_some(value)));
+        }
+        if let Some(undo) = &mut self.undo {
+            undo.push_element(name, old);
         }
     }
 }

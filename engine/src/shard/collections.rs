@@ -8,6 +8,7 @@ use crate::hook::Event;
 use crate::key::{Db, Key};
 use crate::row::Row;
 use crate::table::Slot;
+use crate::undo::Step;
 
 impl Shard {
     /// The collection at `key`, if the key exists.
@@ -91,27 +92,38 @@ impl Shard {
         event: Event,
         edit: impl FnOnce(&mut dyn Collection, &mut Changes<'_>) -> T,
     ) -> (T, bool) {
-        let Self { tables, journal, .. } = self;
+        let Self { tables, journal, undo, .. } = self;
         let ((result, changed, void), bytes) = tables[usize::from(db)].update(slot, |row| {
             let stamp = journal.as_ref().map_or(0, |journal| journal.stamp());
             let parts = row.parts_mut().expect("the row holds a collection");
             // Until its elements have an id, the next flush writes all of them anyway.
             let journal = journal.as_mut().filter(|_| parts.id != 0);
-            let mut changes =
-                Changes { names: journal.map(|it| &mut it.queue.touched), ..Changes::default() };
+            let before = undo.is_on.then(|| {
+                let (header, ()) = undo.keep_with(|out| parts.collection.header(out));
+                (parts.collection.is_compact(), header, undo.elements.len())
+            });
+            let mut changes = Changes {
+                names: journal.map(|it| &mut it.queue.touched),
+                undo: matches!(before, Some((false, ..))).then_some(&mut *undo),
+                ..Changes::default()
+            };
             let result = edit(&mut *parts.collection, &mut changes);
-            let void = parts.collection.is_void();
-            if changes.any {
+            let (changed, void) = (changes.any, parts.collection.is_void());
+            if changed {
                 row.set_stamp(stamp);
+                if let Some((was_compact, header, first)) = before {
+                    let elements = first..undo.elements.len();
+                    undo.push(db, key.bytes, Step::Edit { was_compact, header, elements });
+                }
             }
-            (result, changes.any, void)
+            (result, changed, void)
         });
         if changed {
             self.wrote(db, key, bytes, event);
         }
         if void {
             let row = self.take(db, key, slot, event);
-            self.discard(row);
+            self.discard(db, row);
         }
         (result, !void)
     }

@@ -16,6 +16,17 @@ impl Shard {
         self.journal.as_mut().map_or(0, Journal::take_gate)
     }
 
+    /// Notes that something outside the shard has changed together with the open record.
+    pub fn set_landmark(&mut self) {
+        self.journal.iter_mut().for_each(Journal::set_landmark);
+    }
+
+    /// Makes the gate wait for the last landmark, for an answer that depends on its change.
+    #[inline]
+    pub fn depend_on_landmark(&mut self) {
+        self.journal.iter_mut().for_each(Journal::saw_landmark);
+    }
+
     /// Changes the window and the cap.
     pub fn set_merge_policy(&mut self, policy: MergePolicy) {
         if let Some(journal) = &mut self.journal {

@@ -3,6 +3,7 @@
 mod collections;
 mod flush;
 mod load;
+mod undo;
 mod upkeep;
 
 use crate::feed::Change;
@@ -12,6 +13,7 @@ use crate::key::{Db, Key, OwnedKey, SYSTEM_DB};
 use crate::row::{Millis, Row, Value};
 use crate::storage::Records;
 use crate::table::{Position, Slot, Table, Totals};
+use crate::undo::{Step, UndoLog};
 
 /// What a write does to a key's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,7 @@ pub struct Shard {
     expired: u64,
     /// The last record that swapped databases, which changes rows without stamping them.
     swapped: Option<u32>,
+    undo: UndoLog,
 }
 
 impl Shard {
@@ -111,7 +114,7 @@ impl Shard {
         }
         self.hook.feed.note(db, key, Change::Expired);
         let row = self.take(db, key, slot, Event::Expired);
-        self.discard(row);
+        self.discard(db, row);
         self.expired += 1;
         false
     }
@@ -136,7 +139,7 @@ impl Shard {
         }
         let row = self.take(db, key, slot, Event::Written);
         let deadline = row.deadline();
-        self.discard(row);
+        self.discard(db, row);
         Err(deadline)
     }
 
@@ -179,6 +182,9 @@ impl Shard {
     #[inline]
     pub fn put(&mut self, db: Db, key: Key<'_>, value: Value<'_>, expiry: Expiry) {
         let deadline = if let Expiry::At(deadline) = expiry { Some(deadline) } else { None };
+        if self.undo.is_on {
+            self.note_replacement(db, key);
+        }
         match self.find_for_string(db, key) {
             Ok(slot) => self.change(db, key, slot, |row| {
                 row.set_value(value);
@@ -198,7 +204,9 @@ impl Shard {
     pub fn put_row(&mut self, db: Db, key: Key<'_>, row: Row) {
         if let Some(slot) = self.find_to_write(db, key) {
             let old = self.take(db, key, slot, Event::Written);
-            self.discard(old);
+            self.discard(db, old);
+        } else if self.undo.is_on {
+            self.undo.push(db, key.bytes, Step::Remove);
         }
         let is_new = row.key() == key.bytes && row.parts().is_none_or(|parts| parts.id == 0);
         let row = if is_new { row } else { row.renamed(key.bytes) };
@@ -215,6 +223,9 @@ impl Shard {
         key: Key<'_>,
         next: impl FnOnce(Option<&Row>) -> Result<Value<'v>, E>,
     ) -> Result<(), E> {
+        if self.undo.is_on {
+            self.note_replacement(db, key);
+        }
         let slot = self.find(db, key);
         let table = &mut self.tables[usize::from(db)];
         let value = next(slot.map(|slot| table.row(slot)))?;
@@ -229,6 +240,9 @@ impl Shard {
     /// Writes `bytes` at `offset` of a key's value, making the key and padding the value with
     /// zeros as needed. The key must not hold a collection.
     pub fn splice(&mut self, db: Db, key: Key<'_>, offset: usize, bytes: &[u8]) {
+        if self.undo.is_on {
+            self.note_splice(db, key, offset, bytes.len());
+        }
         let slot = self
             .find_to_write(db, key)
             .unwrap_or_else(|| self.tables[usize::from(db)].insert(key, Value::Plain(&[]), None));
@@ -237,17 +251,29 @@ impl Shard {
 
     /// Sets or clears a key's deadline, and returns whether the key exists.
     pub fn set_deadline(&mut self, db: Db, key: Key<'_>, deadline: Option<Millis>) -> bool {
-        let slot = self.find(db, key);
-        slot.map(|slot| self.change(db, key, slot, |row| row.set_deadline(deadline))).is_some()
+        let Some(slot) = self.find(db, key) else { return false };
+        if self.undo.is_on {
+            self.note_deadline(db, key, slot);
+        }
+        self.change(db, key, slot, |row| row.set_deadline(deadline));
+        true
     }
 
     /// Deletes a key, and returns whether it existed. It breaks a claim even on an absent key.
     pub fn delete(&mut self, db: Db, key: Key<'_>) -> bool {
-        self.remove(db, key).map(|row| self.discard(row)).is_some()
+        self.take_out(db, key).map(|row| self.discard(db, row)).is_some()
     }
 
-    /// Like [`Shard::delete`], for a caller that has a use for the row.
+    /// Like [`Shard::delete`], for a caller that has a use for the row. An undo log copies it.
     pub fn remove(&mut self, db: Db, key: Key<'_>) -> Option<Row> {
+        let row = self.take_out(db, key)?;
+        if self.undo.is_on {
+            self.undo.push_row(db, row.clone());
+        }
+        Some(row)
+    }
+
+    fn take_out(&mut self, db: Db, key: Key<'_>) -> Option<Row> {
         let Some(slot) = self.find(db, key) else {
             self.hook.fire(db, key, Event::DeletedAbsent);
             return None;

@@ -3,7 +3,7 @@
 use super::Shard;
 use crate::feed::Change;
 use crate::hook::Event;
-use crate::key::Key;
+use crate::key::{Db, Key};
 use crate::row::Row;
 use crate::table::Table;
 
@@ -29,9 +29,12 @@ fn throw_away(row: Row, garbage: &mut Vec<Garbage>) {
 }
 
 impl Shard {
-    /// Frees a row that has left the shard, now or later.
+    /// Frees a row that has left the shard, now or later, unless the undo log needs it.
     #[inline]
-    pub(super) fn discard(&mut self, row: Row) {
+    pub(super) fn discard(&mut self, db: Db, row: Row) {
+        if self.undo.is_on {
+            return self.undo.push_row(db, row);
+        }
         throw_away(row, &mut self.garbage);
         if self.garbage.len() > MAX_GARBAGE {
             self.free_some();
