@@ -1,7 +1,8 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help build run test lint bench bench-peers tools settings-doc commands-doc
+.PHONY: help build run test lint bench bench-peers bench-client bench-stampede bench-hot-keys
+.PHONY: tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -17,10 +18,10 @@ flag = $(if $(filter $1,$(SETTINGS)),--$2 "$$$1")
 BENCH_FLAGS := $(call flag,CORES,cores) $(call flag,ENGINE,engine) $(call flag,DIR,dir)
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'Settings pass through: make run CORES=2 PORT=7000 ENGINE=memory MERGE_WINDOW_US=50'
-	@echo 'ARGS="..." adds arguments to run, test, bench and bench-peers.'
+	@echo 'ARGS="..." adds arguments to run, test and the bench targets.'
 
 build: ## Build heatsink and heatsink-bench for release
 	cargo build --locked --release
@@ -50,6 +51,17 @@ bench: build ## Measure Heatsink on the standard workloads
 bench-peers: build ## Compare with Valkey, Redis and Kvrocks, installing them
 	peers=$$(scripts/tool peers); \
 	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench peers $(BENCH_FLAGS) $(ARGS)
+
+bench-client: build ## Compare heatsink-client with the redis crate on Valkey
+	valkey=$$(scripts/tool valkey); \
+	PATH="$$valkey:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench client $(call flag,DIR,dir) $(ARGS)
+
+bench-stampede: build ## Let a popular entry expire under many callers
+	valkey=$$(scripts/tool valkey); \
+	PATH="$$valkey:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench stampede $(call flag,DIR,dir) $(ARGS)
+
+bench-hot-keys: ## Measure what finding hot keys costs
+	cargo bench --locked --package heatsink --bench hot_keys $(ARGS)
 
 tools: ## Install the programs that tests need into .tools, unless they are on the PATH
 	@for tool in valkey redis python node; do scripts/tool $$tool; done

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::interrupt;
 use crate::resp::{self, Reply};
-use crate::workload::{Dataset, Verb};
+use crate::workload::{Dataset, Kind, Verb};
 
 /// How long a server may stay silent while it owes a reply.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -66,14 +66,20 @@ impl Control {
 
     /// Runs one command. An error reply becomes an error.
     pub fn call(&mut self, arguments: &[&str]) -> Result<Reply<'_>> {
-        let mut request = Vec::new();
-        resp::write_header(b'*', arguments.len(), &mut request);
-        arguments.iter().for_each(|argument| resp::write_bulk(argument.as_bytes(), &mut request));
-        self.stream.write_all(&request)?;
+        self.send(&arguments.iter().map(|argument| argument.as_bytes()).collect::<Vec<_>>())?;
         self.receive().with_context(|| format!("{} failed", arguments.join(" ")))
     }
 
-    fn receive(&mut self) -> Result<Reply<'_>> {
+    /// Sends one command and leaves its reply unread.
+    pub fn send(&mut self, arguments: &[&[u8]]) -> Result<()> {
+        let mut request = Vec::new();
+        resp::write_header(b'*', arguments.len(), &mut request);
+        arguments.iter().for_each(|argument| resp::write_bulk(argument, &mut request));
+        Ok(self.stream.write_all(&request)?)
+    }
+
+    /// Reads one reply. An error reply becomes an error.
+    pub fn receive(&mut self) -> Result<Reply<'_>> {
         self.inbox.drain(..std::mem::take(&mut self.lent));
         let measure = |input: &[u8]| Ok(resp::parse(input)?.map(|(_, length)| length));
         self.lent = read_message(&mut self.stream, &mut self.inbox, measure)?;
@@ -118,6 +124,25 @@ impl Control {
             while in_flight > if batch.end == keys { 0 } else { PRELOAD_BATCHES_IN_FLIGHT } {
                 self.receive().context("preloading with MSET failed")?;
                 in_flight -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the first `elements` elements in collections of type `kind`.
+    pub fn fill(&mut self, kind: Kind, dataset: &Dataset, elements: u32) -> Result<()> {
+        let (mut request, mut unanswered) = (Vec::new(), 0);
+        for element in 0..elements {
+            kind.write_store(element, dataset, &mut request);
+            unanswered += 1;
+            if request.len() >= PRELOAD_BATCH_BYTES || element + 1 == elements {
+                interrupt::check()?;
+                self.stream.write_all(&request).context("preloading failed")?;
+                request.clear();
+                for _ in 0..std::mem::take(&mut unanswered) {
+                    self.receive()
+                        .with_context(|| format!("preloading {} failed", kind.family()))?;
+                }
             }
         }
         Ok(())

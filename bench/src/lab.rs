@@ -160,6 +160,11 @@ impl Lab {
         self.args.list || self.products().any(|found| found == product)
     }
 
+    /// Whether rows are picked by name or only listed, as opposed to all being run.
+    pub fn names_rows(&self) -> bool {
+        self.args.list || !self.args.only.is_empty()
+    }
+
     /// The length of a run whose row asks for `default_seconds`.
     pub fn span(&self, default_seconds: u64) -> Duration {
         self.args.seconds.unwrap_or(Duration::from_secs(default_seconds))
@@ -215,7 +220,7 @@ impl Lab {
 
         let mut report = Report::default();
         if self.args.list {
-            report.notes.extend(rows.iter().map(|row| format!("{:<22}{}", row.name, row.title)));
+            report.notes.extend(rows.iter().map(|row| format!("{:<24}{}", row.name, row.title)));
             return Ok(report);
         }
         report.notes.extend(self.programs.iter().map(|program| program.version.clone()));

@@ -89,6 +89,7 @@ pub fn run(args: Args) -> Result<Report> {
         Some(profile) => profile.workload(args.keys),
         None => Workload {
             keys: args.keys,
+            elements: None,
             key_bytes: args.key_bytes,
             value_bytes: args.value_bytes,
             popularity: args.zipf.map_or(Popularity::Uniform, Popularity::Zipf),

@@ -11,7 +11,7 @@ use crate::control::Control;
 use crate::generator::{Generator, Load};
 use crate::progress::Progress;
 use crate::server::Server;
-use crate::workload::Dataset;
+use crate::workload::{Dataset, LIMITER, Verb};
 use crate::{interrupt, system};
 
 const LONGEST_WARM_UP: Duration = Duration::from_millis(300);
@@ -94,7 +94,19 @@ impl Subject<'_> {
             return Ok(());
         }
         let dataset = Dataset::new(&load.workload)?;
-        Control::connect(self.address)?.preload(&dataset, load.workload.keys)?;
+        let (mut control, count) = (Control::connect(self.address)?, load.workload.keys);
+        match load.workload.mix[0].verb {
+            Verb::Call(call) => match call.kind() {
+                Some(kind) => control.fill(kind, &dataset, count)?,
+                None => control.call(&["SCRIPT", "LOAD", LIMITER]).map(drop)?,
+            },
+            _ => control.preload(&dataset, count)?,
+        }
+        self.settle()
+    }
+
+    /// Waits a few seconds at most for the server to finish its background work.
+    pub fn settle(&self) -> Result<()> {
         for _ in 0..SETTLE_LOOKS {
             let Some(before) = self.cpu_time()? else { break };
             interrupt::sleep(SETTLE_LOOK)?;

@@ -1,4 +1,4 @@
-//! As much of RESP2 as a benchmark needs: any command out, any reply but an array back.
+//! As much of RESP2 as a benchmark needs: any command out, scalars and arrays of them back.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_BULK_BYTES: i64 = 512 << 20;
+const MAX_ARRAY_ELEMENTS: i64 = 1024;
 const SHOWN_BYTES: usize = 120;
 
 /// A reply in either protocol, borrowed from the receive buffer.
@@ -21,6 +22,8 @@ pub enum Reply<'a> {
     Integer(i64),
     /// A value.
     Bulk(&'a [u8]),
+    /// An array's elements, still encoded.
+    Array(&'a [u8]),
 }
 
 impl fmt::Display for Reply<'_> {
@@ -31,6 +34,7 @@ impl fmt::Display for Reply<'_> {
             Self::Error(text) => write!(f, "the error \"{}\"", excerpt(text)),
             Self::Integer(number) => write!(f, "the integer {number}"),
             Self::Bulk(value) => write!(f, "the {} bytes \"{}\"", value.len(), excerpt(value)),
+            Self::Array(body) => write!(f, "the array \"{}\"", excerpt(body)),
         }
     }
 }
@@ -81,9 +85,25 @@ pub fn parse(input: &[u8]) -> Result<Option<(Reply<'_>, usize)>> {
         },
         [b'+', text @ .., b'\r'] => Reply::Status(text),
         [b'-', text @ .., b'\r'] => Reply::Error(text),
+        [b'*', digits @ .., b'\r'] => return array(input, digits, after),
         _ => return malformed(input),
     };
     Ok(Some((reply, after)))
+}
+
+/// The array whose header holds `digits` and ends at `start`.
+#[inline(never)]
+fn array<'a>(input: &'a [u8], digits: &[u8], start: usize) -> Result<Option<(Reply<'a>, usize)>> {
+    let Some(count @ 0..=MAX_ARRAY_ELEMENTS) = integer(digits) else { return malformed(input) };
+    let mut end = start;
+    for _ in 0..count {
+        if input.get(end) == Some(&b'*') {
+            return malformed(input);
+        }
+        let Some((_, length)) = parse(&input[end..])? else { return Ok(None) };
+        end += length;
+    }
+    Ok(Some((Reply::Array(&input[start..end]), end)))
 }
 
 #[cold]
@@ -91,8 +111,9 @@ fn malformed<T>(input: &[u8]) -> Result<T> {
     bail!("the server sent \"{}\", which is not a RESP reply that fits here", excerpt(input))
 }
 
+/// The decimal number in `text`.
 #[inline(always)]
-fn integer(text: &[u8]) -> Option<i64> {
+pub fn integer(text: &[u8]) -> Option<i64> {
     let (sign, digits) = match text {
         [] | [b'-'] => return None,
         [b'-', digits @ ..] => (-1, digits),
@@ -110,11 +131,12 @@ mod tests {
 
     #[test]
     fn a_reply_is_complete_only_with_its_last_byte() {
-        let cases: [(&[u8], Reply<'_>); 6] = [
+        let cases: [(&[u8], Reply<'_>); 7] = [
             (b"$-1\r\n", Reply::Nil),
             (b"+OK\r\n", Reply::Status(b"OK")),
             (b"-ERR no\r\n", Reply::Error(b"ERR no")),
             (b":-42\r\n", Reply::Integer(-42)),
+            (b"*2\r\n$1\r\na\r\n:1\r\n", Reply::Array(b"$1\r\na\r\n:1\r\n")),
             (b"$0\r\n\r\n", Reply::Bulk(b"")),
             (b"$4\r\n\r\n\r\n\r\n", Reply::Bulk(b"\r\n\r\n")),
         ];
@@ -126,8 +148,9 @@ mod tests {
 
     #[test]
     fn garbage_is_an_error() {
-        for bytes in ["\n", "+OK\n", ":\r\n", ":1x\r\n", "$-2\r\n", "$1\r\nabc", "$9999999999\r\n"]
-        {
+        let scalars =
+            ["\n", "+OK\n", ":\r\n", ":1x\r\n", "$-2\r\n", "$1\r\nabc", "$9999999999\r\n"];
+        for bytes in scalars.into_iter().chain(["*1\r\n*0\r\n", "*9999\r\n"]) {
             assert!(parse(bytes.as_bytes()).is_err(), "{bytes:?}");
         }
     }

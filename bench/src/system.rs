@@ -142,6 +142,13 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(total)
 }
 
+/// The RAM that process `pid` occupies.
+pub fn resident_bytes(pid: u32) -> Result<usize> {
+    let sizes = fs::read_to_string(format!("/proc/{pid}/statm"))?;
+    let pages: usize = sizes.split(' ').nth(1).context("statm has no resident size")?.parse()?;
+    Ok(pages * rustix::param::page_size())
+}
+
 /// The CPU time of the calling thread.
 pub fn thread_cpu_time() -> Duration {
     read_clock(ClockId::ThreadCPUTime)

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::control;
 use crate::resp::{self, Reply};
-use crate::workload::{Action, Dataset, Step, Verb};
+use crate::workload::{Action, Dataset, Step, Verb, Workload};
 
 /// The language of a load's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -57,8 +57,12 @@ impl Template {
         };
         options.extend(action.ttl_secs.iter().flat_map(|ttl| ["EX".to_string(), ttl.to_string()]));
         let (mut head, mut middle, mut tail) = (Vec::new(), b"\r\n".to_vec(), b"\r\n".to_vec());
-        resp::write_header(b'*', 2 + usize::from(verb.stores()) + options.len(), &mut head);
-        resp::write_bulk(verb.command().as_bytes(), &mut head);
+        let (before_key, after_key) = match verb {
+            Verb::Call(call) => call.shape(),
+            _ => (&[verb.command()][..], usize::from(verb.stores()) + options.len()),
+        };
+        resp::write_header(b'*', before_key.len() + 1 + after_key, &mut head);
+        before_key.iter().for_each(|word| resp::write_bulk(word.as_bytes(), &mut head));
         resp::write_header(b'$', dataset.key_bytes(), &mut head);
         head.extend_from_slice(dataset.prefix(verb));
         resp::write_header(b'$', dataset.value(0).len(), &mut middle);
@@ -74,12 +78,21 @@ pub struct Encoder<'a> {
     templates: Vec<Template>,
     frame: RequestBuilder,
     key: Vec<u8>,
+    /// The number of the next new element.
+    fresh: u32,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(protocol: Protocol, mix: &[Action], dataset: &'a Dataset) -> Self {
-        let templates = mix.iter().map(|action| Template::new(action, dataset)).collect();
-        Self { protocol, dataset, templates, frame: RequestBuilder::new(), key: Vec::new() }
+    pub fn new(protocol: Protocol, workload: &Workload, dataset: &'a Dataset) -> Self {
+        let templates = workload.mix.iter().map(|action| Template::new(action, dataset)).collect();
+        Self {
+            protocol,
+            dataset,
+            templates,
+            frame: RequestBuilder::new(),
+            key: Vec::new(),
+            fresh: workload.keys,
+        }
     }
 
     /// Appends `steps`, numbered from `first_id`.
@@ -91,10 +104,17 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn encode_resp(&self, steps: &[Step], out: &mut Vec<u8>) {
+    fn encode_resp(&mut self, steps: &[Step], out: &mut Vec<u8>) {
         for step in steps {
             let template = &self.templates[usize::from(step.action)];
             out.extend_from_slice(&template.head);
+            if let Verb::Call(call) = step.verb {
+                out.extend_from_slice(&Dataset::digits(step.key / self.dataset.elements()));
+                out.extend_from_slice(b"\r\n");
+                call.write_arguments(step.key, self.fresh, self.dataset, out);
+                self.fresh = self.fresh.wrapping_add(1);
+                continue;
+            }
             out.extend_from_slice(&Dataset::digits(step.key));
             if step.verb.stores() {
                 out.extend_from_slice(&template.middle);

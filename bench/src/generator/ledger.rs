@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 
 use crate::measure::histogram;
 use crate::resp::Reply;
-use crate::workload::{Dataset, Step, Verb};
+use crate::workload::{Call, Dataset, Step, Verb};
 
 /// What a correct server may reply.
 pub struct Expectations<'a> {
@@ -103,9 +103,10 @@ impl Ledger {
                 !expected.all_present
             }
             (Verb::Add, Reply::Nil) | (Verb::Del, Reply::Integer(0 | 1)) => true,
-            (Verb::Incr, Reply::Integer(count @ 1..)) => {
+            (Verb::Incr | Verb::Call(Call::Limit), Reply::Integer(count @ 1..)) => {
                 !expected.one_counter || self.counter_rose(id, count)
             }
+            (Verb::Call(call), _) => call.allows(step.key, reply, expected.dataset),
             _ => false,
         };
         if !correct {
@@ -140,7 +141,7 @@ impl Ledger {
 #[cold]
 fn wrong_reply(step: Step, reply: Reply<'_>, dataset: &Dataset) -> anyhow::Error {
     let mut key = Vec::new();
-    dataset.write_key(step.verb, step.key, &mut key);
+    dataset.write_key(step.verb, step.key / dataset.elements(), &mut key);
     anyhow!("wrong reply: {} {} gave {reply}", step.verb.command(), key.escape_ascii())
 }
 

@@ -182,7 +182,7 @@ impl<'a> Generator<'a> {
             load,
             poll,
             ring: Ring::new(lane_of.iter().map(dial).collect::<Result<_>>()?)?,
-            encoder: Encoder::new(load.protocol, &workload.mix, dataset),
+            encoder: Encoder::new(load.protocol, workload, dataset),
             expected: Expectations {
                 dataset,
                 all_present: load.preload && !workload.loses_keys(),

@@ -1,6 +1,7 @@
 //! `heatsink-bench peers`: Heatsink beside Valkey, Redis and Kvrocks, each figure by its target.
 
 mod behaviour;
+mod collections;
 mod race;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use crate::generator::{Load, Pace};
 use crate::lab::{Lab, LabArgs, Row};
 use crate::report::Report;
 use crate::server::{Engine, Product};
-use crate::workload::{Verb, Workload};
+use crate::workload::{Kind, Verb, Workload};
 use race::Race;
 
 const KEYS: u32 = 1_000_000;
@@ -53,6 +54,7 @@ fn rows(lab: &Lab, repeats: usize) -> Vec<Row<'_>> {
         versus("durable-incr-32", (Incr, 1, 32), Durable, 3.0),
         versus("durable-set-32", (Set, KEYS, 32), Durable, 2.0),
     ];
+    rows.extend(collections::races(lab, repeats));
     if lab.has(Product::Heatsink) {
         rows.extend([
             Race::between_engines(closed_loop(Get, KEYS, 128), 0.9).row(
@@ -72,5 +74,12 @@ fn rows(lab: &Lab, repeats: usize) -> Vec<Row<'_>> {
 /// Runs the comparison.
 pub fn run(args: Args) -> Result<Report> {
     let lab = Lab::open(args.lab, &args.servers)?;
-    lab.run(rows(&lab, args.repeats.into()))
+    let repeats = args.repeats.into();
+    let mut rows = rows(&lab, repeats);
+    if lab.names_rows() {
+        let first = args.servers[0];
+        rows.push(collections::trim(&lab, first));
+        rows.extend(Kind::ALL.map(|kind| collections::delete(&lab, first, kind, repeats)));
+    }
+    lab.run(rows)
 }

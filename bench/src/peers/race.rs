@@ -10,6 +10,8 @@ use crate::server::{Engine, Product};
 use crate::workload::Verb;
 
 const SECONDS: u64 = 2;
+/// These rows are many, and some grow their collections for as long as they run.
+const SECONDS_ON_COLLECTIONS: u64 = 1;
 /// Long enough for several checkpoints and compactions, and for the peers' log rewrites.
 const SECONDS_WITH_COMPACTION: u64 = 10;
 /// A rival this many times slower than another cannot be the best, so it runs only once.
@@ -35,7 +37,12 @@ pub struct Race {
 
 fn describe(load: &Load, engine: &str) -> String {
     let command = load.workload.mix[0].verb.command();
-    let keys = if load.workload.keys == 1 { " on one key" } else { "" };
+    let keys = match (load.workload.keys, load.workload.elements) {
+        (1, _) => " on one key".into(),
+        (_, None) => String::new(),
+        (all, Some(each)) if all == each => format!(" on one key of {each}"),
+        (all, Some(each)) => format!(" on {} keys of {each}", all / each),
+    };
     match load.pace {
         Pace::Pipeline(depth) => format!("{command}{keys}, {engine}, pipeline {depth}"),
         Pace::Rate(rate) => format!("{command}{keys}, {engine}, {rate} a second"),
@@ -52,8 +59,11 @@ impl Race {
             is_rival: product != Product::Heatsink,
         };
         let runners = lab.products().filter(|p| p.supports(engine)).map(runner).collect();
-        let compacts = engine == Engine::Durable && load.workload.mix[0].verb == Verb::Set;
-        let seconds = if compacts { SECONDS_WITH_COMPACTION } else { SECONDS };
+        let seconds = match (engine, load.workload.mix[0].verb) {
+            (Engine::Durable, Verb::Set) => SECONDS_WITH_COMPACTION,
+            (_, Verb::Call(_)) => SECONDS_ON_COLLECTIONS,
+            _ => SECONDS,
+        };
         Self { title: describe(&load, engine.name()), load, runners, seconds, target }
     }
 

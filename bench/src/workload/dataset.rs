@@ -13,6 +13,8 @@ const OFFSET_BITS: u32 = 16;
 pub struct Dataset {
     value_prefix: Vec<u8>,
     counter_prefix: Vec<u8>,
+    collection_prefix: Vec<u8>,
+    elements: u32,
     /// Random bytes, of which each value is a window. They fit the CPU's cache and compress badly.
     pool: Vec<u8>,
     value_bytes: usize,
@@ -37,6 +39,8 @@ impl Dataset {
         Ok(Self {
             value_prefix: prefix(b"key:"),
             counter_prefix: prefix(b"num:"),
+            collection_prefix: prefix(b"col:"),
+            elements: workload.elements.unwrap_or(1),
             pool,
             value_bytes,
         })
@@ -44,7 +48,22 @@ impl Dataset {
 
     /// What all the keys that `verb` uses begin with.
     pub fn prefix(&self, verb: Verb) -> &[u8] {
-        if verb == Verb::Incr { &self.counter_prefix } else { &self.value_prefix }
+        match verb {
+            Verb::Incr => &self.counter_prefix,
+            Verb::Call(_) => &self.collection_prefix,
+            _ => &self.value_prefix,
+        }
+    }
+
+    /// How many elements each collection has at the start.
+    #[inline]
+    pub fn elements(&self) -> u32 {
+        self.elements
+    }
+
+    /// The key of the collection that holds `element`.
+    pub fn collection_name(&self, element: u32) -> Vec<u8> {
+        [&self.collection_prefix[..], &Self::digits(element / self.elements)].concat()
     }
 
     /// What follows the prefix: the key's number in hexadecimal.

@@ -1,5 +1,6 @@
 //! What a load consists of: which keys, which commands, and how often each.
 
+mod collections;
 mod dataset;
 mod popularity;
 pub mod profiles;
@@ -7,6 +8,7 @@ pub mod profiles;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+pub use collections::{Call, Kind, LIMITER, PAGE};
 pub use dataset::Dataset;
 pub use popularity::Popularity;
 use popularity::Weighted;
@@ -32,6 +34,10 @@ pub enum Verb {
     Incr,
     /// `DEL`
     Del,
+    /// A call on a collection, or a script
+    #[value(skip)]
+    #[serde(untagged)]
+    Call(Call),
 }
 
 impl Verb {
@@ -43,6 +49,7 @@ impl Verb {
             Self::Set | Self::Add | Self::Replace => "SET",
             Self::Incr => "INCR",
             Self::Del => "DEL",
+            Self::Call(call) => call.shape().0[0],
         }
     }
 
@@ -67,7 +74,7 @@ pub struct Action {
 /// One request of a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
-    /// The key's number in the [`Dataset`].
+    /// The key's or the element's number in the [`Dataset`].
     pub key: u32,
     /// The command.
     pub verb: Verb,
@@ -78,8 +85,11 @@ pub struct Step {
 /// The description of a load.
 #[derive(Clone, Debug, Serialize)]
 pub struct Workload {
-    /// How many different keys there are.
+    /// How many different keys there are, or elements in all collections together.
     pub keys: u32,
+    /// How many elements each collection has at the start, in a load on collections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elements: Option<u32>,
     /// The length of each key.
     pub key_bytes: usize,
     /// The length of each value.
@@ -95,10 +105,23 @@ impl Workload {
     pub fn of(verb: Verb, keys: u32) -> Self {
         Self {
             keys,
+            elements: None,
             key_bytes: 16,
             value_bytes: 64,
             popularity: Popularity::Uniform,
             mix: vec![Action { verb, ttl_secs: None, weight: 1.0 }],
+        }
+    }
+
+    /// Equal shares of `calls`, spread evenly over the elements of `count` collections. Names of
+    /// elements have 10 bytes, and values 16.
+    pub fn on_collections(calls: &[Call], count: u32, elements: u32) -> Self {
+        let action = |&call| Action { verb: Verb::Call(call), ttl_secs: None, weight: 1.0 };
+        Self {
+            elements: Some(elements),
+            value_bytes: 16,
+            mix: calls.iter().map(action).collect(),
+            ..Self::of(Verb::Get, count * elements)
         }
     }
 

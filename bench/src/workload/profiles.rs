@@ -81,11 +81,12 @@ impl Profile {
                 Set | Add | Replace => mix.extend(self.ttls_secs.iter().map(|&(ttl, share)| {
                     Action { verb, ttl_secs: Some(ttl), weight: weight * share / all_ttls }
                 })),
-                Get | Incr | Del => mix.push(Action { verb, ttl_secs: None, weight }),
+                _ => mix.push(Action { verb, ttl_secs: None, weight }),
             }
         }
         Workload {
             keys,
+            elements: None,
             key_bytes: self.key_bytes,
             value_bytes: self.value_bytes,
             popularity: Popularity::Zipf(self.zipf_alpha),
