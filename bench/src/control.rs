@@ -44,7 +44,11 @@ pub fn read_message(
         if let Some(length) = measure(inbox)? {
             return Ok(length);
         }
-        let count = stream.read(&mut chunk).context("the server did not reply")?;
+        let count = match stream.read(&mut chunk) {
+            // The teardown of a ring interrupts a read that has a timeout.
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+            read => read.context("the server did not reply")?,
+        };
         ensure!(count > 0, "the server closed the connection");
         inbox.extend_from_slice(&chunk[..count]);
     }

@@ -290,6 +290,14 @@ impl Row {
     /// Writes `bytes` at `offset` of the value, which grows with zeros as needed. A large value
     /// that no reply shares is changed in place, so that appending stays linear.
     pub(crate) fn splice(&mut self, offset: usize, bytes: &[u8]) {
+        let Header { key_len, value_len, .. } = *self.header();
+        if key_len != WIDE && offset + bytes.len() <= value_len.into() {
+            // SAFETY: the range lies within the inline value, which `bytes` cannot borrow from.
+            return unsafe {
+                let target = self.payload().add(usize::from(key_len) + offset);
+                ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len());
+            };
+        }
         let mut value = match self.wide_mut() {
             Some(Wide { body: Body::String(value), .. }) => BytesMut::from(std::mem::take(value)),
             _ => BytesMut::from(&*self.value()),

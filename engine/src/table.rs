@@ -135,6 +135,12 @@ impl Table {
         });
     }
 
+    /// The row that a key with this hash probably has.
+    #[inline]
+    pub fn likely_row(&self, hash: u64) -> Option<&Row> {
+        self.segments[self.segment_of(position(hash))].rows.find(hash, |_| true)
+    }
+
     #[inline(always)]
     pub fn find(&self, key: Key<'_>) -> Option<(Slot, &Row)> {
         let segment = self.segment_of(position(key.hash));
@@ -262,7 +268,12 @@ impl Table {
     pub fn pick(&self, random: u64) -> Option<&Row> {
         let (before, after) = self.segments.split_at(self.segment_of(random as Position));
         let rows = &after.iter().chain(before).find(|segment| !segment.rows.is_empty())?.rows;
-        rows.iter().nth((random >> 32) as usize % rows.len())
+        // Trying slots at random is just as fair as counting through them, and rarely takes long.
+        let next = |state: &u64| Some(state.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(1));
+        let mut slots = std::iter::successors(next(&random), next).take(32);
+        let hit =
+            slots.find_map(|state| rows.get_bucket((state >> 32) as usize % rows.num_buckets()));
+        hit.or_else(|| rows.iter().nth((random >> 32) as usize % rows.len()))
     }
 
     /// The next segment, in rotation, that may hold a row expired at `now`.

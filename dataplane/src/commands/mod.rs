@@ -47,7 +47,7 @@ pub use info::REDIS_VERSION;
 pub use notify::Class;
 pub use route::{Resolved, Route};
 pub use sorted_sets::score::print as print_score;
-pub use spec::{Arity, Command, Effect, Flag, Gather, Handler, Keys, Piece, Run};
+pub use spec::{Arity, Command, Effect, Element, Flag, Gather, Handler, Keys, Piece, Run};
 pub use view::{Call, Context, Ran, Tally, View};
 
 /// How many keys are prefetched together, so that their cache misses overlap.

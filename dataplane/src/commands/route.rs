@@ -2,7 +2,7 @@
 
 use heatsink_engine::Key;
 
-use super::{Call, Command, Effect, Flag, Keys, Run, refusals, table};
+use super::{Call, Command, Effect, Element, Flag, Keys, Run, refusals, table};
 use crate::protocol::Args;
 use crate::session::Session;
 use crate::shard_set::{ShardSet, shard_of};
@@ -82,7 +82,16 @@ impl Resolved {
     }
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// The name to prefetch, if it is a command on a collection.
+    #[inline]
+    pub fn element(&self) -> Option<&'a [u8]> {
+        self.resolved.command.element.map(|element| match element {
+            Element::AfterKey => self.args.get(2).unwrap_or_default(),
+            Element::Last => self.args.at(self.args.len() - 1),
+        })
+    }
+
     /// Whether it may change data, by itself or through the transaction that it ends.
     pub fn writes(&self, session: &Session) -> bool {
         let command = self.resolved.command;

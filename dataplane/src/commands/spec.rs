@@ -20,6 +20,15 @@ pub struct Command {
     pub effect: Effect,
     pub flags: &'static [Flag],
     pub run: Run,
+    pub element: Option<Element>,
+}
+
+/// For a command on a collection, the argument that usually names the element which it looks up.
+/// It is only prefetched, so being wrong costs only time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    AfterKey,
+    Last,
 }
 
 /// How many arguments a command takes, its name included.
@@ -179,7 +188,11 @@ impl Command {
         effect: Effect,
         run: Run,
     ) -> Self {
-        Self { name, arity, keys, effect, flags: &[], run }
+        Self { name, arity, keys, effect, flags: &[], run, element: None }
+    }
+
+    pub const fn on(self, element: Element) -> Self {
+        Self { element: Some(element), ..self }
     }
 
     /// A command that touches no data.

@@ -94,16 +94,23 @@ impl Part {
     /// Runs every request in a view of the part's shard.
     pub fn run(&mut self, view: &mut View<'_>) {
         let Self { batch, groups, results, .. } = self;
-        let ahead = groups.iter().flat_map(|group| group.requests.clone().map(|at| (group.db, at)));
-        let mut ahead = ahead.map(|(db, index)| (db, batch.note(index).hash));
+        let mut ahead =
+            groups.iter().flat_map(|group| group.requests.clone().map(|at| (group.db, at)));
         for group in groups.iter() {
             (view.db, view.caller) = (group.db, group.caller);
             for index in group.requests.clone() {
                 if index % PREFETCH == 0 {
                     let shard = view.shards().next().expect("the view has one shard");
                     let mut window = [(0, 0); PREFETCH];
-                    let len = window.iter_mut().zip(&mut ahead).map(|(it, key)| *it = key).count();
-                    shard.prefetch(window[..len].iter().copied());
+                    let len =
+                        window.iter_mut().zip(&mut ahead).map(|(it, next)| *it = next).count();
+                    let window = window[..len].iter().map(|&(db, at)| (db, batch.note(at), at));
+                    shard.prefetch(window.clone().map(|(db, note, _)| (db, note.hash)));
+                    let on_collections =
+                        window.filter(|(_, note, _)| note.command.element.is_some());
+                    shard.prefetch_elements(on_collections.filter_map(|(db, note, at)| {
+                        Some((db, note.hash, Call::of(batch, at).element()?))
+                    }));
                 }
                 view.caller.request = batch.id(index);
                 if results.run(view, &Call::of(batch, index)) == Ran::Deferred {

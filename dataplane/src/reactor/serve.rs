@@ -91,11 +91,11 @@ impl Reactor {
         let framing = connection.framing.filter(|_| connection.can_run())?;
         let mut inbox =
             connection.inbox.take().expect("a connection that is not starved has input");
-        if !inbox.has_request() {
-            if let Err(error) = inbox.decode(framing, resolver(self.node.cores.len())) {
-                self.refuse(connection, &error);
-                return None;
-            }
+        if !inbox.has_request()
+            && let Err(error) = inbox.decode(framing, resolver(self.node.cores.len()))
+        {
+            self.refuse(connection, &error);
+            return None;
         }
         if !inbox.has_request() {
             connection.starved = true;
@@ -197,20 +197,28 @@ impl Reactor {
         end: usize,
         holding: &Holding<'_>,
     ) {
-        let load = |shard: usize, partition: &Option<Box<Partition>>| {
-            let here = inbox
-                .batch
-                .notes(inbox.next..end)
-                .filter(|it| it.route == Route::Shard(shard as u16));
-            partition
-                .iter()
-                .for_each(|it| it.data.prefetch(here.clone().map(|it| (session.db, it.hash))));
+        let load = |shard: usize, partition: &Option<Box<Partition>>, has_rows: bool| {
+            let Some(partition) = partition else { return };
+            let (db, here, window) = (session.db, Route::Shard(shard as u16), inbox.next..end);
+            if !has_rows {
+                let notes = inbox.batch.notes(window.clone()).filter(|it| it.route == here);
+                partition.data.prefetch(notes.map(|it| (db, it.hash)));
+            }
+            if window.len() > 1
+                && inbox.batch.notes(window.clone()).any(|it| it.command.element.is_some())
+            {
+                let calls = window
+                    .map(|at| Call::of(&inbox.batch, at))
+                    .filter(|it| it.resolved.route == here);
+                partition.data.prefetch_elements(
+                    calls.filter_map(|it| Some((db, it.resolved.hash, it.element()?))),
+                );
+            }
         };
         match holding {
-            Holding::Own if end <= inbox.prefetched => {}
-            Holding::Own => load(self.core, &self.own[0]),
+            Holding::Own => load(self.core, &self.own[0], end <= inbox.prefetched),
             Holding::Loan(shards, partitions) => {
-                shards.iter().for_each(|it| load(it, &partitions[it]))
+                shards.iter().for_each(|it| load(it, &partitions[it], false))
             }
         }
     }

@@ -17,6 +17,7 @@ use std::any::Any;
 
 use crate::merge::ElementNames;
 use crate::row::Millis;
+use crate::table::Table;
 use crate::undo::UndoLog;
 
 /// The type of a key's value. The numbers are stored.
@@ -120,6 +121,9 @@ pub trait Collection: Any + Send + Sync {
     /// returns how many parts that was: 0 once dropping the rest is just as quick.
     fn shed(&mut self) -> usize;
 
+    /// Starts loading what a search for an element will read.
+    fn prefetch(&self, _ahead: Prefetch) {}
+
     /// No part has an earlier deadline than this. It takes constant time.
     fn next_deadline(&self) -> Option<Millis> {
         None
@@ -127,6 +131,30 @@ pub trait Collection: Any + Send + Sync {
 
     /// Removes the parts whose deadline is before `now`, after which `next_deadline` is not.
     fn expire(&mut self, _now: Millis, _changes: &mut Changes<'_>) {}
+}
+
+/// One of the two steps in loading an element into the cache, with the hash of its name.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    pub(crate) hash: u64,
+    pub(crate) first: bool,
+}
+
+impl Prefetch {
+    /// The most of a compact collection that is loaded ahead. The processor finds the rest itself.
+    const COMPACT_BYTES: usize = 256;
+
+    fn buffer<T>(self, items: &[T]) {
+        if self.first {
+            let start = items.as_ptr().addr();
+            let lines = start & !63..start + size_of_val(items).min(Self::COMPACT_BYTES);
+            lines.step_by(64).for_each(crate::row::prefetch);
+        }
+    }
+
+    fn table(self, table: &Table) {
+        if self.first { table.prefetch_slot(self.hash) } else { table.prefetch_row(self.hash) }
+    }
 }
 
 /// Is told what an edit changes. An edit that tells it nothing is no write.

@@ -74,6 +74,10 @@ fn split_last(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 impl Packed {
+    pub(super) fn prefetch(&self, ahead: super::Prefetch) {
+        ahead.buffer(&self.bytes);
+    }
+
     /// Takes on what [`Packed::as_bytes`] gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
         let (mut rest, mut len) = (bytes, 0);

@@ -3,10 +3,10 @@
 use std::any::Any;
 
 use super::Shard;
-use crate::collection::{Changes, Collection, WrongType};
+use crate::collection::{Changes, Collection, Prefetch, WrongType};
 use crate::hook::Event;
 use crate::key::{Db, Key};
-use crate::row::Row;
+use crate::row::{self, Row};
 use crate::table::Slot;
 use crate::undo::Step;
 
@@ -25,6 +25,24 @@ impl Shard {
     /// once. Alone it would miss that the key has expired, and what a reply has to wait for.
     pub fn peek(&self, db: Db, key: Key<'_>) -> Option<&Row> {
         self.tables[usize::from(db)].find(key).map(|(_, row)| row)
+    }
+
+    /// Starts loading the collections of up to 64 keys whose rows have been prefetched, and in
+    /// each the element of the given name.
+    pub fn prefetch_elements<'a>(&self, wanted: impl Iterator<Item = (Db, u64, &'a [u8])>) {
+        let mut found = [None; 64];
+        for (found, (db, hash, element)) in found.iter_mut().zip(wanted) {
+            let row = self.tables[usize::from(db)].likely_row(hash);
+            *found = row.and_then(Row::any_collection).map(|collection| {
+                row::prefetch(std::ptr::from_ref(collection).addr());
+                (collection, Key::new(element).hash)
+            });
+        }
+        for first in [true, false] {
+            for &(collection, hash) in found.iter().flatten() {
+                collection.prefetch(Prefetch { hash, first });
+            }
+        }
     }
 
     /// Edits the collection at `key`, if the key exists. One that is left void is deleted.

@@ -17,7 +17,7 @@ use super::{
 use crate::protocol::Reply;
 
 const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler))
+    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler)).on(super::Element::AfterKey)
 }
 
 pub const COMMANDS: &[Command] = &[

@@ -19,6 +19,7 @@ use crate::protocol::Reply;
 
 const fn popper(name: &'static str, arity: Arity, keys: Keys, handler: Handler) -> Command {
     Command::new(name, arity, keys, Effect::Write, Run::Data(handler))
+        .on(crate::commands::Element::AfterKey)
 }
 
 const fn mover(name: &'static str, argc: usize, handler: Handler) -> Command {

@@ -20,7 +20,7 @@ use super::{Call, Class, Command, CommandError, Handler, Keys, Outcome, Run, Vie
 use crate::protocol::{Args, Protocol, Reply};
 
 const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler))
+    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler)).on(super::Element::Last)
 }
 
 pub const COMMANDS: &[Command] = &[

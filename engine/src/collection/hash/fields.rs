@@ -18,7 +18,7 @@ const SHED_DEADLINES: usize = 512;
 
 #[derive(Clone, Default)]
 pub(super) struct Fields {
-    table: Table,
+    pub table: Table,
     /// A command sees no expired field, so all that are due go before it runs. The table's own
     /// sweep would look at hundreds of rows for each of them.
     deadlines: BTreeSet<(Millis, Box<[u8]>)>,

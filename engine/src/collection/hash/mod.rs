@@ -245,6 +245,13 @@ impl Collection for Hash {
         Box::new(self.clone())
     }
 
+    fn prefetch(&self, ahead: super::Prefetch) {
+        match &self.0 {
+            Form::Compact(packed) => packed.prefetch(ahead),
+            Form::Large(fields) => ahead.table(&fields.table),
+        }
+    }
+
     fn shed(&mut self) -> usize {
         self.large().map_or(0, Fields::shed)
     }

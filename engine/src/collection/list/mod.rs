@@ -217,6 +217,13 @@ impl Collection for List {
         Box::new(self.clone())
     }
 
+    fn prefetch(&self, ahead: super::Prefetch) {
+        match &self.0 {
+            Form::Compact(packed) => packed.prefetch(ahead),
+            Form::Large(_) => {}
+        }
+    }
+
     fn shed(&mut self) -> usize {
         match &mut self.0 {
             Form::Compact(_) => 0,

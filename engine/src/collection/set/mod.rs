@@ -224,6 +224,14 @@ impl Collection for Set {
         Box::new(self.clone())
     }
 
+    fn prefetch(&self, ahead: super::Prefetch) {
+        match &self.0 {
+            Form::Integers(integers) => ahead.buffer(integers),
+            Form::Compact(packed) => packed.prefetch(ahead),
+            Form::Large(table) => ahead.table(table),
+        }
+    }
+
     fn shed(&mut self) -> usize {
         let Form::Large(table) = &mut self.0 else { return 0 };
         table.shed().map_or(0, |rows| rows.len() + 1)

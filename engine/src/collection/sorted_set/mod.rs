@@ -277,6 +277,13 @@ impl Collection for SortedSet {
         Box::new(self.clone())
     }
 
+    fn prefetch(&self, ahead: super::Prefetch) {
+        match &self.0 {
+            Form::Compact(compact) => compact.0.prefetch(ahead),
+            Form::Large(large) => ahead.table(&large.scores),
+        }
+    }
+
     fn shed(&mut self) -> usize {
         if let Form::Large(large) = &mut self.0 { large.shed() } else { 0 }
     }
