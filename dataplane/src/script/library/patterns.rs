@@ -126,13 +126,15 @@ fn substitute(stack: &mut Stack<'_>, env: &mut Env<'_>) -> Fallible {
 struct Waiting {
     below: i32,
     pieces: i32,
+    /// Lua stores equal pieces once, so its own count may be far less.
+    bytes: usize,
 }
 
 impl Waiting {
     const PIECE_BYTES: usize = 64 << 10;
 
     fn new(stack: &Stack<'_>) -> Self {
-        Self { below: stack.top(), pieces: 0 }
+        Self { below: stack.top(), pieces: 0, bytes: 0 }
     }
 
     fn take(&mut self, stack: &mut Stack<'_>, out: &mut Vec<u8>) -> Fallible {
@@ -140,16 +142,17 @@ impl Waiting {
             if self.pieces == 0 {
                 stack.push_table(1, 0);
             }
-            self.pieces += 1;
+            (self.pieces, self.bytes) = (self.pieces + 1, self.bytes + out.len());
             stack.push_text(std::mem::take(out));
             stack.set_item(self.below + 1, self.pieces);
         }
-        stack.check_memory(0)
+        stack.check_memory(self.bytes)
     }
 
     /// Pushes the whole result.
     fn finish(self, stack: &mut Stack<'_>, rest: &[u8]) -> Fallible {
-        let mut all = Vec::new();
+        stack.check_memory(self.bytes + rest.len())?;
+        let mut all = Vec::with_capacity(self.bytes + rest.len());
         for piece in 1..=self.pieces {
             all.extend_from_slice(
                 &to_text(stack.push_item(self.below + 1, piece)).unwrap_or_default(),
@@ -157,7 +160,6 @@ impl Waiting {
             stack.pop();
         }
         stack.truncate(self.below);
-        stack.check_memory(all.len() + rest.len())?;
         all.extend_from_slice(rest);
         stack.push_text(all);
         Ok(())

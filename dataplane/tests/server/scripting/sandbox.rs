@@ -41,7 +41,7 @@ fn misbehaving_scripts_get_errors_and_leave_no_trace() {
         "local s = ('x'):rep(1e5) return s:gsub('.', function() return s end)",
         "return cjson.decode('[' .. ('[],'):rep(1e6) .. '1]')",
         "return cmsgpack.unpack('\\221\\0\\255\\0\\0' .. ('\\144'):rep(1e6))",
-        "return struct.pack(('i32'):rep(1) .. 'c0c0c0c0', 1, (function(s) return s, s, s, s end)(('x'):rep(2e6)))",
+        "return struct.pack('i32c0c0c0c0', 1, (function(s) return s, s, s, s end)(('x'):rep(2e6)))",
         &format!("{shared} return cjson.encode(t)"),
         &format!("{shared} return cmsgpack.pack(t)"),
     ] {
