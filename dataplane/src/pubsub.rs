@@ -329,3 +329,16 @@ impl Channels {
         self.read()[kind as usize].get(name).map_or(0, HashSet::len)
     }
 }
+
+#[test]
+fn a_message_counts_until_every_core_has_passed_it() {
+    let (channels, mut out) = (Channels::default(), Vec::new());
+    let key = Bytes::from(vec![0; MAX_WAITING_BYTES]);
+    channels.send(vec![Address::default()], Body::Invalidate(Some(key)), &mut out);
+    let delivery = channels.release(out, |messages| Delivery::new(messages, 3)).unwrap();
+    for _ in 0..3 {
+        assert!(channels.is_congested());
+        channels.passed(&delivery);
+    }
+    assert_eq!(channels.waiting_bytes.load(Relaxed), 0);
+}

@@ -28,7 +28,7 @@ pub struct Items<'a> {
 
 /// A listpack item ends with its own length, in this many bytes.
 fn trailer_len(len: usize) -> usize {
-    1 + [128, 16_383, 2_097_151, 268_435_455].iter().filter(|&&least| len >= least).count()
+    len.ilog2() as usize / 7 + 1
 }
 
 impl<'a> Items<'a> {
@@ -91,7 +91,12 @@ impl<'a> Items<'a> {
             kind @ 0xf1..=0xf4 => spell(input.signed([2, 3, 4, 8][usize::from(kind - 0xf1)])?),
             _ => return Err(Error::Malformed),
         };
-        input.take(trailer_len(before - input.left())).map(|_| item)
+        let places = trailer_len(before - input.left());
+        // For lengths such as 16,383, older servers put a zero in front.
+        if input.take(places)?[0] == 0 {
+            input.take(1)?;
+        }
+        Ok(item)
     }
 
     fn ziplist_item(&mut self) -> Result<Text<'a>> {

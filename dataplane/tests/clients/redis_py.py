@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import redis
 import redis.asyncio
+from redis.cache import CacheConfig
 
 PORT = int(os.environ["SERVER_PORT"])
 
@@ -111,6 +112,21 @@ class Resp2(DefaultProtocol):
 
 class Resp3(DefaultProtocol):
     protocol = 3
+
+    def test_client_side_cache(self):
+        cached = self.connect(cache_config=CacheConfig())
+        for number in range(200):
+            cached.set(f"k{number % 7}", number)
+            self.assertEqual(int(cached.get(f"k{number % 7}")), number)
+
+        self.client.config_resetstat()
+        self.assertEqual({cached.get("k3") for _ in range(50)}, {b"199"})
+        self.assertNotIn("cmdstat_get", self.client.info("commandstats"))
+
+        self.client.set("k3", "new")
+        deadline = time.monotonic() + 60
+        while cached.get("k3") != b"new":
+            self.assertLess(time.monotonic(), deadline)
 
 
 if __name__ == "__main__":

@@ -89,6 +89,19 @@ fn expiry_is_announced_without_a_request() {
 }
 
 #[test]
+fn a_write_that_has_been_announced_survives_a_crash() {
+    let mut server = Server::start(3, Engine::Durable);
+    let (mut follower, mut writer) = (tracker(&server, "BCAST"), server.client());
+    writer.run_all(&["SET k 0", "CONFIG SET merge-window-us 300000"]);
+    follower.read();
+    writer.send_lines(&["INCR k", "INCR k"]);
+    assert_eq!(follower.read_many(2), [invalidation("k"), invalidation("k")]);
+    server.kill();
+    server.restart();
+    assert_eq!(server.client().run("GET k"), Value::bulk("2"));
+}
+
+#[test]
 fn invalidations_can_be_redirected_or_native() {
     on_each_server(|server| {
         let (mut listener, mut writer) = (server.client(), server.client());
