@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::{Call, CommandError, Context, Effect, Flag, Ran, Run};
 use crate::protocol::Reply;
+use crate::pubsub::Publication;
 use crate::session::{Replies, Session};
 use crate::shard_set::ShardSet;
 
@@ -80,6 +81,10 @@ impl Context<'_> {
                 }
             },
         }
+        // What was set up for this request still holds when it runs again.
+        if ran == Ran::Deferred {
+            return ran;
+        }
         self.session.caching &= self.session.multi.is_some() || command.name == "client|caching";
         self.session.replies = match self.session.replies {
             Replies::On => return ran,
@@ -106,12 +111,16 @@ impl Context<'_> {
             self.session.known_to = self.session.known_to.union(shards);
         }
         // Monitors see EXEC after its commands, as in Valkey, and all else before what it causes.
-        let is_exec = command.name == "exec";
+        let (is_exec, published) = (command.name == "exec", self.view.tally.publications.len());
         if !is_exec {
             self.show(call);
         }
         let Run::Session(handler) = command.run else {
-            return self.view.run(call, reply);
+            let ran = self.view.run(call, reply);
+            if ran == Ran::Deferred {
+                self.view.tally.publications[published..].iter_mut().for_each(Publication::cancel);
+            }
+            return ran;
         };
         self.view.tally.requests += 1;
         let (mark, started) = (reply.mark(), self.view.count_call(call).then(Instant::now));

@@ -27,6 +27,7 @@ SORT i ALPHA STORE j
 ZINCRBY o 1 b; ZUNIONSTORE d 1 o; ZRANGESTORE d o 0 0; ZREM o a; ZPOPMIN o; ZREMRANGEBYRANK d 0 -1
 XADD m 1-1 a b; XADD m MAXLEN 1 2-1 a b; XGROUP CREATE m g 0; XREADGROUP GROUP g c STREAMS m >
 XDEL m 2-1; XSETID m 9-9; XGROUP DESTROY m g
+EVAL redis.call('set',KEYS[1],1);redis.call('mset','a',1,'b',1,'c',1) 1 s
 SELECT 1; DEL q; FLUSHALL";
 
 #[test]

@@ -10,14 +10,19 @@ fn a_monitor_sees_what_it_sees_in_valkey() {
         assert_eq!(monitor.run("MONITOR"), Value::ok());
         let lines = "SET a \"\\'\r\n\t\x07\x08\0é; MGET a b c d; SET b 1; GET; NONSENSE; INCR a; \
             AUTH default secret; HELLO 2 AUTH default secret; CONFIG GET port; SELECT 3; MULTI; \
-            SET c 1; DEL a b; EXEC; ECHO end";
+            SET c 1; DEL a b; EXEC; EVAL redis.call('get',KEYS[1]);redis.call('del','a','b','c') 1 a; \
+            ECHO end";
         client.run_all(&lines.split("; ").collect::<Vec<_>>());
         let source = format!(" {}]", client.stream().local_addr().unwrap());
         let mut shown = Vec::new();
         while shown.last().is_none_or(|line: &Value| !line.text().ends_with("\"end\"")) {
             let line = monitor.read();
             let (time, rest) = line.text().split_once(' ').unwrap();
-            assert!(time.parse::<f64>().unwrap() > 1e9 && rest.contains(&source), "{line:?}");
+            assert!(
+                time.parse::<f64>().unwrap() > 1e9
+                    && (rest.contains(&source) || rest.contains(" lua]")),
+                "{line:?}"
+            );
             // Valkey gives SELECT the database that it has chosen.
             let rest = if rest.contains("SELECT") { &rest[2..] } else { rest };
             shown.push(Value::bulk(rest.replace(&source, "")));

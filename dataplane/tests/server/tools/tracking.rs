@@ -45,9 +45,13 @@ CLIENT TRACKING on; GET a; MGET b c d; HGET h f | SET a 1; SET a 2; MSET b 1 c 1
 GET a; GET absent; TTL b; EXISTS c | DEL absent; EXPIRE b 100; RENAME a z; SETNX c 2; GET d
 INCR n; GET m; SET m 1 | INCR n; DEL c d
 MULTI; GET p; LLEN q; EXEC | MULTI; SET p 1; RPUSH q 1; EXEC
+GET a; GET b | EVAL redis.call('del',KEYS[1],KEYS[1]);redis.call('mset','a',1,'b',1,'c',1) 1 z
+GET z | EVAL redis.call('set',KEYS[1],1);redis.call('mget','a','b','c',0) 1 z
+EVAL redis.call('get',KEYS[1]) 1 y | SET y 1
 GET a | FLUSHALL; SET a 1
 CLIENT TRACKING on NOLOOP; GET a; SET a 2; GET b | SET a 3; SET b 1
 CLIENT TRACKING on OPTIN; GET a; CLIENT CACHING yes; GET b; GET c | MSET a 1 b 1 c 1
+CLIENT CACHING yes; EVAL redis.call('get',KEYS[1]);redis.pcall('del','e','f','g') 1 a | SET a 2
 CLIENT CACHING yes; MULTI; GET a; GET b; EXEC; GET c | MSET a 1 b 1 c 1
 CLIENT TRACKING off; CLIENT TRACKING on OPTOUT; GET a; CLIENT CACHING no; GET b; GET c | DEL a b c
 GET a; CLIENT TRACKING off | SET a 1
