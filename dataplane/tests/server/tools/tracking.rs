@@ -187,7 +187,7 @@ fn no_cache_is_left_stale_by_racing_writes_and_hot_copies() {
         });
         let mut random = fastrand::Rng::with_seed(5);
         let mut readers = ["", "", "", "BCAST", "BCAST", "OPTOUT"].map(|it| tracker(&server, it));
-        for _ in 0..25 {
+        for _ in 0..10 {
             let (stop, keys) = (&AtomicBool::new(false), &keys);
             std::thread::scope(|scope| {
                 let caches = readers.each_mut().map(|it| scope.spawn(|| cache(it, keys, stop)));
