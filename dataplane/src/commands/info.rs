@@ -169,6 +169,7 @@ fn memory(view: &mut View<'_>, out: &mut Report) {
     }
     out.size("maxmemory", view.node.settings.current().maxmemory);
     out.field("maxmemory_policy", "noeviction");
+    out.field("lazyfree_pending_objects", over_shards(view, |it| it.data.unfreed() as u64));
 }
 
 fn persistence(view: &mut View<'_>, out: &mut Report) {

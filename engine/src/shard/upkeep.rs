@@ -61,6 +61,11 @@ impl Shard {
         }
     }
 
+    /// How many collections and flushed tables still wait to be freed.
+    pub fn unfreed(&self) -> usize {
+        self.garbage.len()
+    }
+
     /// Does one short step of upkeep, and returns whether another should follow soon.
     pub fn upkeep(&mut self) -> bool {
         self.hook.tidy(STEP_ROWS);
