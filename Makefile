@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help build run test lint bench bench-peers bench-client bench-stampede bench-hot-keys
-.PHONY: tools settings-doc commands-doc
+.PHONY: test-applications tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -38,6 +38,9 @@ test: ## Run all tests and loom models, installing the programs that they need
 	export VALKEY_BIN REDIS_BIN PYTHON_BIN NODE_BIN; \
 	set -x; cargo test --locked --workspace --all-features --no-fail-fast $(ARGS)
 	$(if $(ARGS),,scripts/loom heatsink-engine heatsink)
+
+test-applications: ## Run every suite of real libraries and job queues, on 1 and 3 cores
+	ALL_APPLICATIONS=1 $(MAKE) test ARGS='--test server applications::'
 
 lint: ## Check formatting, clippy, rustdoc, shell, Python and TypeScript
 	cargo fmt --all --check

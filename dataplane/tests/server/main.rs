@@ -4,6 +4,7 @@
 
 pub mod harness;
 
+mod applications;
 mod bad_input;
 mod blocking;
 mod commands;
