@@ -40,8 +40,7 @@ pub struct Shard {
     now: Millis,
     hook: Hook,
     journal: Option<Journal>,
-    /// Cleared databases and deleted large collections, which are freed a little at a time.
-    garbage: Vec<upkeep::Garbage>,
+    garbage: upkeep::Garbage,
     /// The database that upkeep looks at next.
     sweep: Db,
     expired: u64,
@@ -288,10 +287,7 @@ impl Shard {
         if let Some(journal) = &mut self.journal {
             journal.reshape(&mut self.tables, |records| records.clear(db));
         }
-        let table = std::mem::take(&mut self.tables[usize::from(db)]);
-        if table.totals().keys > 0 {
-            self.garbage.push(upkeep::Garbage::Table(table));
-        }
+        self.discard_table(db);
     }
 
     /// Gives each of two databases the other's keys.

@@ -14,17 +14,68 @@ const WORTHWHILE: usize = 20;
 
 /// A collection of up to this many bytes is freed at once.
 const QUICKLY_FREED_BYTES: usize = 64 << 10;
-/// Past this many waiting, whoever adds garbage also frees some.
-const MAX_GARBAGE: usize = 64;
+/// How much more may wait to be freed than the shard held when the first of it was thrown away.
+const SPARE_GARBAGE_BYTES: usize = 16 << 20;
 
-pub(super) enum Garbage {
+enum Piece {
     Table(Table),
     Collection(Row),
 }
 
-fn throw_away(row: Row, garbage: &mut Vec<Garbage>) {
-    if row.any_collection().is_some_and(|it| it.footprint() > QUICKLY_FREED_BYTES) {
-        garbage.push(Garbage::Collection(row));
+/// Cleared databases and deleted large collections, which are freed a little at a time.
+#[derive(Default)]
+pub(super) struct Garbage {
+    pieces: Vec<Piece>,
+    /// The bytes that may still be added before all of it has been freed. Deleting all that a
+    /// shard holds fits, so only whoever makes garbage faster than upkeep frees it has to wait.
+    room: usize,
+}
+
+fn is_slow_to_free(row: &Row) -> bool {
+    row.any_collection().is_some_and(|it| it.footprint() > QUICKLY_FREED_BYTES)
+}
+
+impl Garbage {
+    /// Makes room for a shard of `bytes`, unless earlier garbage is left.
+    fn open(&mut self, bytes: usize) {
+        if self.pieces.is_empty() {
+            self.room = bytes + SPARE_GARBAGE_BYTES;
+        }
+    }
+
+    /// Keeps `piece` if there is room, and otherwise frees it now.
+    fn add(&mut self, piece: Piece, bytes: usize) {
+        if let Some(room) = self.room.checked_sub(bytes) {
+            self.room = room;
+            self.pieces.push(piece);
+        }
+    }
+
+    fn add_row(&mut self, row: Row) {
+        if is_slow_to_free(&row) {
+            let bytes = row.footprint();
+            self.add(Piece::Collection(row), bytes);
+        }
+    }
+
+    fn free_some(&mut self) {
+        let mut freed = 0;
+        while freed < STEP_ROWS
+            && let Some(last) = self.pieces.last_mut()
+        {
+            let shed = match last {
+                Piece::Collection(row) => row.parts_mut().map_or(0, |it| it.collection.shed()),
+                Piece::Table(table) => table.shed().map_or(0, |rows| {
+                    let count = rows.len() + 1;
+                    self.pieces.extend(rows.filter(is_slow_to_free).map(Piece::Collection));
+                    count
+                }),
+            };
+            if shed == 0 {
+                self.pieces.pop();
+            }
+            freed += shed + 1;
+        }
     }
 }
 
@@ -35,44 +86,35 @@ impl Shard {
         if self.undo.is_on {
             return self.undo.push_row(db, row);
         }
-        throw_away(row, &mut self.garbage);
-        if self.garbage.len() > MAX_GARBAGE {
-            self.free_some();
+        if is_slow_to_free(&row) {
+            self.garbage.open(self.usage().bytes + row.footprint());
+            self.garbage.add_row(row);
         }
     }
 
-    fn free_some(&mut self) {
-        let mut freed = 0;
-        while freed < STEP_ROWS
-            && let Some(last) = self.garbage.last_mut()
-        {
-            let shed = match last {
-                Garbage::Collection(row) => row.parts_mut().map_or(0, |it| it.collection.shed()),
-                Garbage::Table(table) => table.shed().map_or(0, |rows| {
-                    let count = rows.len() + 1;
-                    rows.for_each(|row| throw_away(row, &mut self.garbage));
-                    count
-                }),
-            };
-            if shed == 0 {
-                self.garbage.pop();
-            }
-            freed += shed + 1;
+    /// Empties a database's table, and frees its rows now or later.
+    pub(super) fn discard_table(&mut self, db: Db) {
+        self.garbage.open(self.usage().bytes);
+        let table = std::mem::take(&mut self.tables[usize::from(db)]);
+        let bytes = table.totals().bytes;
+        if bytes > QUICKLY_FREED_BYTES {
+            self.garbage.add(Piece::Table(table), bytes);
         }
     }
 
     /// How many collections and flushed tables still wait to be freed.
     pub fn unfreed(&self) -> usize {
-        self.garbage.len()
+        self.garbage.pieces.len()
     }
 
     /// Does one short step of upkeep, and returns whether another should follow soon.
     pub fn upkeep(&mut self) -> bool {
         self.hook.tidy(STEP_ROWS);
-        self.free_some();
+        self.garbage.free_some();
+        self.garbage.open(self.usage().bytes);
         let (looked_at, expired) = self.expire_some();
         let worthwhile = expired * WORTHWHILE >= looked_at || self.reports_expiry();
-        !self.garbage.is_empty() || (looked_at >= STEP_ROWS && worthwhile)
+        !self.garbage.pieces.is_empty() || (looked_at >= STEP_ROWS && worthwhile)
     }
 
     fn expire_some(&mut self) -> (usize, usize) {
@@ -91,7 +133,7 @@ impl Shard {
                     if let Some(journal) = &mut self.journal {
                         journal.removed(db, key, &row);
                     }
-                    throw_away(row, &mut self.garbage);
+                    self.garbage.add_row(row);
                     expired += 1;
                 });
             }
@@ -106,5 +148,48 @@ impl Shard {
         // No reply depends on these removals until a request meets one of the keys.
         self.take_gate();
         (looked_at, expired)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Expiry;
+    use crate::collection::hash::Hash;
+
+    const MB: usize = 1 << 20;
+
+    fn add_megabyte(shard: &mut Shard, db: Db, name: &str) {
+        let made =
+            shard.edit_or_create(db, Key::new(name.as_bytes()), |hash: &mut Hash, changes| {
+                hash.set(b"field", &vec![0; MB], Expiry::Never, changes)
+            });
+        assert_eq!(made, Ok(true));
+    }
+
+    #[test]
+    fn garbage_is_bounded_when_it_is_made_faster_than_upkeep_frees_it() {
+        let removals: [fn(&mut Shard); 2] =
+            [|shard| assert!(shard.delete(0, Key::new(b"key"))), |shard| shard.clear(0)];
+        for remove in removals {
+            let mut shard = Shard::in_memory();
+            for _ in 0..60 {
+                add_megabyte(&mut shard, 0, "key");
+                remove(&mut shard);
+            }
+            assert!((1..=1 + SPARE_GARBAGE_BYTES / MB).contains(&shard.garbage.pieces.len()));
+        }
+    }
+
+    #[test]
+    fn deleting_all_that_a_shard_holds_leaves_the_freeing_to_upkeep() {
+        let mut shard = Shard::in_memory();
+        let names = || (0..30).map(|nth| nth.to_string());
+        (0..2).for_each(|db| names().for_each(|name| add_megabyte(&mut shard, db, &name)));
+        names().for_each(|name| assert!(shard.delete(0, Key::new(name.as_bytes()))));
+        shard.clear(1);
+        assert_eq!(shard.garbage.pieces.len(), 31);
+        while shard.upkeep() {}
+        assert!(shard.garbage.pieces.is_empty());
     }
 }
