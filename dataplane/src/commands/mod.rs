@@ -45,7 +45,7 @@ pub use dispatch::Admission;
 pub use error::{CommandError, Outcome, excerpt};
 pub use info::REDIS_VERSION;
 pub use notify::Class;
-pub use route::{Resolved, Route};
+pub use route::{MAX_SPLIT_ARGS, Resolved, Route};
 pub use sorted_sets::score::print as print_score;
 pub use spec::{Arity, Command, Effect, Element, Flag, Gather, Handler, Keys, Piece, Run};
 pub use view::{Call, Context, Ran, Tally, View};

@@ -10,6 +10,10 @@ use crate::shard_set::{ShardSet, shard_of};
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 1 << 20;
 
+/// The most arguments of a request that is split by key. No shard knows how large the whole reply
+/// is, so a longer request borrows the shards instead, and meets the limit on a reply.
+pub const MAX_SPLIT_ARGS: usize = 4096;
+
 /// Where a request can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -70,7 +74,9 @@ impl Resolved {
             Run::Session(_) | Run::Subcommands(_) => Route::Home,
             _ if command.keys.reach_all_shards(args) => Route::Home,
             _ if keys.all(|key| shard_of(key, shards) == shard) => Route::Shard(shard as u16),
-            Run::EachKey(..) if resolved.has_whole_pieces(args) => Route::Pieces,
+            Run::EachKey(..) if args.len() <= MAX_SPLIT_ARGS && resolved.has_whole_pieces(args) => {
+                Route::Pieces
+            }
             _ => Route::Home,
         };
         resolved

@@ -9,7 +9,7 @@ use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
 use super::order::{Scattered, WriteFilter};
 use super::part::{Group, Part, Results};
 use super::pool::Reusable;
-use crate::commands::{Call, Effect, Flag, Ran, Resolved, Route, Run, View};
+use crate::commands::{Call, Effect, Flag, MAX_SPLIT_ARGS, Ran, Resolved, Route, Run, View};
 use crate::protocol::{Inbox, Reply};
 use crate::shard_set::{ShardSet, shard_of};
 
@@ -156,8 +156,8 @@ impl Reactor {
         let limit = inbox.batch.len().min(first + connection.batch_limit);
         let writes_are_free = !self.memory_is_full && self.congested.is_empty();
         // A script may have to run again, and only its own shard can hold back what follows it.
-        let (mut end, mut only_route) = (first, None);
-        while end < limit && bytes < BATCH_BYTES {
+        let (mut end, mut only_route, mut split_args) = (first, None, 0);
+        while end < limit && bytes < BATCH_BYTES && split_args < MAX_SPLIT_ARGS {
             let Call { args, resolved } = Call::of(&inbox.batch, end);
             let command = resolved.command;
             if resolved.route == Route::Home
@@ -172,6 +172,7 @@ impl Reactor {
             let parks = command.has(Flag::Parks);
             reads_only &= command.effect == Effect::Read && !parks;
             (end, bytes) = (end + 1, bytes + args.size());
+            split_args += if resolved.route == Route::Pieces { args.len() } else { 0 };
             if parks && connection.session.protocol != crate::protocol::Protocol::Native {
                 break;
             }

@@ -141,6 +141,23 @@ fn a_client_that_never_reads_is_paused() {
 }
 
 #[test]
+fn an_mget_over_several_cores_has_the_limit_of_any_reply() {
+    let server = Server::start(3, Engine::Memory);
+    let mut client = server.client();
+    assert_eq!(client.call(&[&b"SET"[..], b"a", &[b'v'; 8000]]), Value::ok());
+    let mget = |count| [vec!["MGET", "b", "c", "d"], vec!["a"; count]].concat();
+    let refusal = client.call(&mget(140_000));
+    assert!(matches!(&refusal, Value::Error(text) if text.contains("limit of 1 GB")));
+
+    let pairs = (0..5000).map(|nth| format!(" k{nth} {nth}")).collect::<String>();
+    assert_eq!(client.run(&format!("MSET{pairs}")), Value::ok());
+    let keys = (0..5000).map(|nth| format!(" k{nth}")).collect::<String>();
+    let values = (0..5000).map(|nth| Value::bulk(nth.to_string())).collect();
+    assert_eq!(client.run(&format!("MGET{keys}")), Value::Array(values));
+    assert_eq!(client.run(&format!("DEL{keys}")).integer(), 5000);
+}
+
+#[test]
 fn a_hundred_thousand_commands_may_precede_the_first_read() {
     for server in servers() {
         let value = |nth: usize| format!("{nth:0>200}");
