@@ -1,5 +1,6 @@
 //! Durable storage, through its public interface and the files it leaves.
 
+mod collections;
 mod commit;
 mod damage;
 mod folder;

@@ -1,0 +1,175 @@
+//! Large collections, whose elements are rows of their own, through checkpoints and restarts.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use fastrand::Rng;
+use heatsink_engine::collection::hash::Hash;
+use heatsink_engine::storage::{Log, Records, Stored, Upkeep};
+use heatsink_engine::{Db, Expiry, Key, Row, Shard};
+
+use crate::support::{Folder, bucket_of, shard_of};
+
+const DATABASES: Db = 3;
+const KEYS: [&[u8]; 5] = [b"a", b"b", b"c", b"d", &[b'k'; 2000]];
+
+type Name = (Db, &'static [u8]);
+type Fields = BTreeMap<Vec<u8>, Vec<u8>>;
+
+#[derive(Clone, Debug, PartialEq)]
+enum Held {
+    String(Vec<u8>),
+    Hash(Fields),
+}
+
+impl Held {
+    fn of(row: &Row) -> Self {
+        let Ok(hash) = row.collection::<Hash>() else { return Self::String(row.value().to_vec()) };
+        let found = |name: Vec<u8>| Some((name.clone(), hash.get(&name)?.value.to_vec()));
+        let fields: Fields = (0..FIELDS).map(field).filter_map(found).collect();
+        assert_eq!(hash.entries().len(), fields.len());
+        Self::Hash(fields)
+    }
+}
+
+const FIELDS: usize = 400;
+
+/// Some names are too long to be tree keys.
+fn field(nth: usize) -> Vec<u8> {
+    let width = if nth % 100 == 99 { 1500 } else { 1 };
+    format!("{nth:0>width$}").into_bytes()
+}
+
+/// Shards with their storage. Dropping it is a crash.
+struct Node(Vec<(Shard, Log, Upkeep)>);
+
+impl Node {
+    /// Also checks that the trees hold no element beyond those of the collections loaded.
+    fn start(folder: &Folder, shards: usize) -> Self {
+        let start = |store: heatsink_engine::storage::ShardStore| {
+            let mut shard = Shard::durable(Records::new(bucket_of));
+            shard.load(&store).expect("every element has its collection");
+            let (mut stored, mut loaded) = (0, 0);
+            let count = |it: Stored<'_>| {
+                stored += usize::from(matches!(it, Stored::Element { .. }));
+                Ok(())
+            };
+            store.load(count).expect("a readable tree");
+            for db in 0..DATABASES {
+                let collections = shard.rows(db).filter_map(Row::any_collection);
+                let large = collections.filter(|it| !it.is_compact());
+                large.for_each(|it| it.each_element(&mut |_, _| loaded += 1));
+            }
+            assert_eq!(stored, loaded);
+            let (log, upkeep) = store.start_stepped();
+            (shard, log, upkeep)
+        };
+        Self(folder.open(shards).into_iter().map(start).collect())
+    }
+
+    fn shard(&mut self, key: &[u8]) -> &mut Shard {
+        let shard = shard_of(bucket_of(key), self.0.len());
+        &mut self.0[shard].0
+    }
+
+    /// Commits every write, and returns how many checkpoints that took.
+    fn flush(&mut self) -> usize {
+        let mut checkpoints = 0;
+        for (shard, log, upkeep) in &mut self.0 {
+            let records = shard.flush(Instant::now()).expect("it is durable");
+            while records.sealed_bytes() > 0 {
+                while upkeep.prepare_segment().expect("a segment") {}
+                if let Some(write) = log.next_write(records) {
+                    let result = write.perform();
+                    log.written(write, result);
+                }
+                log.commit(|_| {});
+                checkpoints += usize::from(upkeep.checkpoint().expect("a checkpoint"));
+            }
+        }
+        checkpoints
+    }
+
+    fn contents(&mut self) -> BTreeMap<Name, Held> {
+        let names = (0..DATABASES).flat_map(|db| KEYS.map(|key| (db, key)));
+        let held = |(db, key)| Some(((db, key), Held::of(self.shard(key).get(db, Key::new(key))?)));
+        names.filter_map(held).collect()
+    }
+
+    /// Makes one random change, here and in `model`.
+    fn change(&mut self, model: &mut BTreeMap<Name, Held>, rng: &mut Rng) {
+        let mut name = || (rng.u16(..DATABASES), KEYS[rng.usize(..KEYS.len())]);
+        let (from @ (db, bytes), to) = (name(), name());
+        let key = Key::new(bytes);
+        match rng.u8(..40) {
+            0..3 => assert_eq!(self.shard(bytes).delete(db, key), model.remove(&from).is_some()),
+            3..5 => {
+                self.shard(bytes).put(db, key, b"text"[..].into(), Expiry::Never);
+                model.insert(from, Held::String(b"text".to_vec()));
+            }
+            choice @ 5..15 => {
+                // RENAME, MOVE, and COPY with REPLACE.
+                let to = [(db, to.1), (to.0, bytes), to][usize::from(choice % 3)];
+                let (row, held) = match choice % 3 {
+                    2 => (self.shard(bytes).get(db, key).cloned(), model.get(&from).cloned()),
+                    _ => (self.shard(bytes).remove(db, key), model.remove(&from)),
+                };
+                row.into_iter().for_each(|row| self.shard(to.1).put_row(to.0, Key::new(to.1), row));
+                model.extend(held.map(|held| (to, held)));
+            }
+            15..17 => {
+                self.0.iter_mut().for_each(|(shard, ..)| shard.swap(db, to.0));
+                let swapped = |it| [(db, to.0), (to.0, db)].into_iter().find(|pair| pair.0 == it);
+                let moved = |((it, key), held)| ((swapped(it).map_or(it, |it| it.1), key), held);
+                *model = std::mem::take(model).into_iter().map(moved).collect();
+            }
+            17 => {
+                self.0.iter_mut().for_each(|(shard, ..)| shard.clear(db));
+                model.retain(|name, _| name.0 != db);
+            }
+            _ => {
+                let held = model.entry(from).or_insert_with(|| Held::Hash(Fields::new()));
+                let Held::Hash(fields) = held else { return };
+                let (count, removes) = ([1, 5, 300][rng.usize(..3)], rng.u8(..4) == 0);
+                let edit = self.shard(bytes).edit_or_create(db, key, |hash: &mut Hash, changes| {
+                    for _ in 0..count {
+                        let (name, value) = (field(rng.usize(..FIELDS)), rng.u64(..).to_be_bytes());
+                        if removes {
+                            assert_eq!(hash.remove(&name, changes), fields.remove(&name).is_some());
+                        } else {
+                            hash.set(&name, &value, Expiry::Never, changes);
+                            fields.insert(name, value.to_vec());
+                        }
+                    }
+                });
+                edit.expect("it is a hash");
+                if fields.is_empty() {
+                    model.remove(&from);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn large_collections_survive_every_way_to_replace_move_and_drop_them() {
+    for seed in 0..3 {
+        let (mut rng, mut model, mut folder) =
+            (Rng::with_seed(seed), BTreeMap::new(), Folder::in_memory());
+        folder.checkpoint_bytes = 64 << 10;
+        let mut checkpoints = 0;
+        for (start, shards) in [1, 1, 3, 3, 2, 2, 1].into_iter().enumerate() {
+            let mut node = Node::start(&folder, shards);
+            assert!(node.contents() == model, "seed {seed}: start {start} loaded other data");
+            for _ in 0..30 {
+                // Several changes to one key often merge into one record.
+                (0..rng.usize(1..8)).for_each(|_| node.change(&mut model, &mut rng));
+                checkpoints += node.flush();
+            }
+            // The crash takes these with it.
+            let mut lost = model.clone();
+            (0..5).for_each(|_| node.change(&mut lost, &mut rng));
+        }
+        assert!(checkpoints >= 7, "seed {seed} made only {checkpoints} checkpoints");
+    }
+}
