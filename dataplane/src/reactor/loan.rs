@@ -162,6 +162,7 @@ impl Reactor {
                     caller,
                     db: 0,
                     requests: 0..0,
+                    reads_from: 0,
                 }));
                 receipts += 1;
                 receipt

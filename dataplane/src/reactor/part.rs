@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use heatsink_engine::Db;
 
+use super::connection::OUTPUT_PAUSE_BYTES;
 use super::pool::Reusable;
 use crate::commands::{Call, PREFETCH, Ran, Resolved, Route, Run, View};
 use crate::partition::Caller;
@@ -14,6 +15,8 @@ pub struct Group {
     pub caller: Caller,
     pub db: Db,
     pub requests: Range<usize>,
+    /// From this request on, the connection's batch only reads, here and on every other shard.
+    pub reads_from: usize,
 }
 
 /// How one request ended.
@@ -23,6 +26,8 @@ pub struct Ending {
     /// What a piece returned.
     pub number: i64,
     pub ran: Ran,
+    /// It did not run, because the replies before it were large enough to pause its connection.
+    pub put_off: bool,
 }
 
 /// Replies that can be taken out one by one.
@@ -52,13 +57,18 @@ impl Results {
             }
             _ => (0, view.run(call, reply)),
         };
-        self.endings.push(Ending { mark: reply.mark(), number, ran });
+        self.endings.push(Ending { mark: reply.mark(), number, ran, put_off: false });
         ran
     }
 
     /// Ends the requests before `end` as the last one has.
     fn skip_to(&mut self, end: usize) {
         self.endings.resize(end, *self.endings.last().expect("one has run"));
+    }
+
+    fn put_off(&mut self) {
+        let mark = self.reply.mark();
+        self.endings.push(Ending { mark, number: 0, ran: Ran::Replied, put_off: true });
     }
 
     /// Adds the reply at `index` to `reply`.
@@ -98,6 +108,7 @@ impl Part {
             groups.iter().flat_map(|group| group.requests.clone().map(|at| (group.db, at)));
         for group in groups.iter() {
             (view.db, view.caller) = (group.db, group.caller);
+            let pause_at = results.reply.size() + OUTPUT_PAUSE_BYTES;
             for index in group.requests.clone() {
                 if index % PREFETCH == 0 {
                     let shard = view.shards().next().expect("the view has one shard");
@@ -111,6 +122,13 @@ impl Part {
                     shard.prefetch_elements(on_collections.filter_map(|(db, note, at)| {
                         Some((db, note.hash, Call::of(batch, at).element()?))
                     }));
+                }
+                if results.reply.size() > pause_at
+                    && index >= group.reads_from
+                    && batch.note(index).route != Route::Pieces
+                {
+                    results.put_off();
+                    continue;
                 }
                 view.caller.request = batch.id(index);
                 if results.run(view, &Call::of(batch, index)) == Ran::Deferred {

@@ -49,6 +49,8 @@ pub struct Flight {
     first: usize,
     steps: Vec<Step>,
     parts: Vec<Rc<Part>>,
+    /// While steps are added: whether this request or a later one does more than read.
+    writes_ahead: bool,
     copied: Results,
     copy_reads: Vec<CopyRead>,
     /// A copy went out of date, so the batch, which only reads, has to run again.
@@ -107,7 +109,7 @@ impl Reactor {
         inbox: &mut Inbox<Resolved>,
         unit: Unit,
     ) {
-        let (first, end, reads_only) = self.batch_extent(connection, inbox);
+        let (first, end, reads_from) = self.batch_extent(connection, inbox);
         if end < inbox.batch.len()
             && let Some(shards) = self.shards_for_pipeline(inbox, connection.batch_limit)
         {
@@ -115,11 +117,12 @@ impl Reactor {
         }
         let mut flight = self.flights.take();
         // Only a key's owner can remember who has read it.
-        let use_copies = reads_only
+        let use_copies = reads_from == first
             && !std::mem::take(&mut connection.shuns_copies)
             && !connection.session.tracks_reads();
         let shards = self.node.cores.len();
         for index in first..end {
+            flight.writes_ahead = index < reads_from;
             let (call, id) = (Call::of(&inbox.batch, index), inbox.batch.id(index));
             let command = call.resolved.command;
             if let Route::Shard(shard) = call.resolved.route {
@@ -146,13 +149,13 @@ impl Reactor {
         connection.flight = Some(flight);
     }
 
-    /// The requests that can go in one batch, and whether they only read.
+    /// The requests that can go in one batch, and from which of them on they only read.
     fn batch_extent(
         &self,
         connection: &Connection,
         inbox: &Inbox<Resolved>,
-    ) -> (usize, usize, bool) {
-        let (first, mut bytes, mut reads_only) = (inbox.next, 0, true);
+    ) -> (usize, usize, usize) {
+        let (first, mut bytes, mut reads_from) = (inbox.next, 0, inbox.next);
         let limit = inbox.batch.len().min(first + connection.batch_limit);
         let writes_are_free = !self.memory_is_full && self.congested.is_empty();
         // A script may have to run again, and only its own shard can hold back what follows it.
@@ -170,14 +173,16 @@ impl Reactor {
                 only_route = Some(resolved.route);
             }
             let parks = command.has(Flag::Parks);
-            reads_only &= command.effect == Effect::Read && !parks;
+            if command.effect != Effect::Read || parks {
+                reads_from = end + 1;
+            }
             (end, bytes) = (end + 1, bytes + args.size());
             split_args += if resolved.route == Route::Pieces { args.len() } else { 0 };
             if parks && connection.session.protocol != crate::protocol::Protocol::Native {
                 break;
             }
         }
-        (first, end, reads_only)
+        (first, end, reads_from)
     }
 
     #[inline]
@@ -209,13 +214,18 @@ impl Reactor {
             self.parts.take()
         });
         let index = part.batch.len();
+        let writes_ahead = usize::from(flight.writes_ahead);
         match part.groups.last_mut() {
-            Some(group) if group.caller.address == connection.address => group.requests.end += 1,
+            Some(group) if group.caller.address == connection.address => {
+                group.requests.end += 1;
+                group.reads_from += writes_ahead;
+            }
             _ => {
                 part.groups.push(Group {
                     caller: connection.caller(),
                     db,
                     requests: index..index + 1,
+                    reads_from: index + writes_ahead,
                 });
                 flight.awaited += 1;
             }
@@ -298,11 +308,12 @@ impl Reactor {
         if flight.void {
             (inbox.next, connection.shuns_copies) = (flight.first, true);
         } else if !flight.steps.is_empty() {
-            let (requests, size) = (inbox.next - flight.first, unit.reply.size());
+            let size = unit.reply.size();
             inbox.next = self.gather(connection, &flight, &inbox, &mut unit.reply);
-            let mean_reply = (unit.reply.size() - size) / requests + 1;
+            let requests = inbox.next - flight.first;
+            let mean_reply = (unit.reply.size() - size) / requests.max(1) + 1;
             connection.batch_limit = (OUTPUT_PAUSE_BYTES / mean_reply).clamp(1, MAX_BATCH);
-            unit.requests += inbox.next - flight.first;
+            unit.requests += requests;
             self.copies.hits += flight.copied.len() as u64;
         }
         for later in [flight.answer.take(), flight.invalidations.take()].iter().flatten() {
@@ -316,7 +327,7 @@ impl Reactor {
         self.put_back(connection, inbox);
     }
 
-    /// Returns the first request that has not run.
+    /// Returns the first request that has no reply yet. It runs again, and so do all after it.
     fn gather(
         &mut self,
         connection: &mut Connection,
@@ -345,7 +356,13 @@ impl Reactor {
                 gather.before(pieces, reply);
                 let sum = (0..pieces).map(|_| copy_next(reply).number).sum();
                 gather.after(sum, reply);
-            } else if let ran @ (Ran::Parked | Ran::Deferred) = copy_next(reply).ran {
+                continue;
+            }
+            let ending = copy_next(reply);
+            if ending.put_off {
+                reply.truncate(mark);
+                return index;
+            } else if let ran @ (Ran::Parked | Ran::Deferred) = ending.ran {
                 reply.truncate(mark);
                 if ran == Ran::Deferred {
                     connection.needs_all_shards = true;

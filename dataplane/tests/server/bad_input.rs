@@ -141,6 +141,32 @@ fn a_client_that_never_reads_is_paused() {
 }
 
 #[test]
+fn large_replies_from_other_cores_pause_a_pipeline_too() {
+    let server = Server::start(3, Engine::Memory);
+    let mut client = server.client();
+    let keys = ["a1", "b2", "c3", "d4"];
+    let element = |key: &str| key.repeat(2000);
+    for key in keys {
+        let push = format!("RPUSH {key} {}", vec![element(key); 250].join(" "));
+        assert_eq!(client.run(&push).integer(), 250);
+    }
+    let before = megabytes(&server, "VmHWM");
+    // Each write must run once, however often the reads after it are put off.
+    let reads = keys.iter().cycle().take(120).map(|key| format!("LRANGE {key} 0 -1"));
+    let writes = keys.map(|key| format!("INCR {key}:count"));
+    let lines: Vec<_> = writes.iter().cloned().chain(reads).collect();
+    for round in 1..=2 {
+        client.send_lines(&lines);
+        keys.iter().for_each(|_| assert_eq!(client.read().integer(), round));
+        for key in keys.iter().cycle().take(120) {
+            assert!(client.read() == Value::Array(vec![Value::bulk(element(key)); 250]));
+        }
+    }
+    let grown = megabytes(&server, "VmHWM") - before;
+    assert!(grown < 120, "the server grew by {grown} MB");
+}
+
+#[test]
 fn an_mget_over_several_cores_has_the_limit_of_any_reply() {
     let server = Server::start(3, Engine::Memory);
     let mut client = server.client();
