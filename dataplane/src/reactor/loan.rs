@@ -12,6 +12,7 @@ use super::mail::Mail;
 use super::order::{Scattered, Work, transaction};
 use super::part::{Group, Part};
 use super::serve::Holding;
+use super::tick::MEMORY_STEP_BYTES;
 use crate::commands::View;
 use crate::partition::{Caller, Partition};
 use crate::shard_set::ShardSet;
@@ -195,5 +196,8 @@ impl Reactor {
         }
         self.do_chores();
         self.upkeep_if_due();
+        // While loans follow each other without a gap, no turn starts or ends with the shard here.
+        self.follow_memory(MEMORY_STEP_BYTES);
+        self.follow_congestion();
     }
 }

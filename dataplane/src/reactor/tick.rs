@@ -15,7 +15,7 @@ const UPKEEP_PAUSE: Duration = Duration::from_micros(500);
 const WATCHED_PAUSE: Duration = Duration::from_millis(10);
 const LATENCY_WINDOW: Duration = Duration::from_secs(1);
 /// A core reports its memory when that has changed by this much, and at each tick.
-const MEMORY_STEP_BYTES: usize = 32 << 10;
+pub const MEMORY_STEP_BYTES: usize = 32 << 10;
 /// How long a stop waits for clients to read their replies.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
@@ -60,7 +60,7 @@ impl Reactor {
     }
 
     /// Reports the shard's memory if it has changed by more than `step`, and learns the node's.
-    fn follow_memory(&mut self, step: usize) {
+    pub(super) fn follow_memory(&mut self, step: usize) {
         if let Some(partition) = &self.own[0] {
             let used = partition.data.usage().bytes;
             if used.abs_diff(self.reported_memory) > step {

@@ -318,6 +318,25 @@ fn five_thousand_idle_connections_work() {
 }
 
 #[test]
+fn maxmemory_holds_while_transactions_keep_every_shard_lent() {
+    let server = Launch::new(2, Engine::Memory).with("maxmemory", "4mb").start();
+    let value = "v".repeat(1000);
+    let transactions = |client: usize| {
+        let set = |nth| format!("SET {client}:{nth} {value}");
+        let one = |nth| ["MULTI".to_owned(), set(nth), "DBSIZE".to_owned(), "EXEC".to_owned()];
+        (0..2000).flat_map(one).collect::<Vec<_>>()
+    };
+    std::thread::scope(|scope| {
+        for nth in 0..16 {
+            let (mut client, lines) = (server.client(), transactions(nth));
+            scope.spawn(move || client.run_all(&lines));
+        }
+    });
+    let keys = server.client().run("DBSIZE").integer();
+    assert!(keys < 6000, "{keys} keys of 1 KB were taken");
+}
+
+#[test]
 fn a_client_past_maxclients_is_told_so() {
     let server = Launch::new(3, Engine::Memory).with("maxclients", 4).start();
     let admitted = || {
