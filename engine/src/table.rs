@@ -126,6 +126,12 @@ impl Table {
         row::prefetch(tags.wrapping_sub((home + 1) * size_of::<Row>()));
     }
 
+    /// Starts loading the slots after those, where an insertion into a full segment ends up.
+    #[inline]
+    pub fn prefetch_spill(&self, hash: u64) {
+        self.prefetch_slot(hash.wrapping_add(8));
+    }
+
     /// The second step: starts loading each row that a key with this hash may have.
     #[inline(always)]
     pub fn prefetch_row(&self, hash: u64) {

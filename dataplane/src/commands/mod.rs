@@ -51,7 +51,7 @@ pub use spec::{Arity, Command, Effect, Element, Flag, Gather, Handler, Keys, Pie
 pub use view::{Call, Context, Ran, Tally, View};
 
 /// How many keys are prefetched together, so that their cache misses overlap.
-pub const PREFETCH: usize = 64;
+pub const PREFETCH: usize = 32;
 
 /// The most that one command may copy into its reply.
 pub const MAX_REPLY_BYTES: usize = 1 << 30;

@@ -51,7 +51,13 @@ impl Resolved {
                 let route = Route::Shard(shard_of(key.bytes, shards) as u16);
                 Self { command, hash: key.hash, key_at: at as u32, route }
             }
-            _ => Self::with_any_keys(command, args, shards),
+            _ => {
+                // Taken apart, or the common case would be built on the stack as well, and stall
+                // when it is read back in wider pieces than it was written in.
+                let Self { command, hash, key_at, route } =
+                    Self::with_any_keys(command, args, shards);
+                Self { command, hash, key_at, route }
+            }
         }
     }
 

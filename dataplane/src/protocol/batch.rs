@@ -147,7 +147,10 @@ impl<T> Batch<T> {
     }
 
     /// Adds a request that is made of separate arguments.
-    pub fn push_parts<'a>(&mut self, args: impl Iterator<Item = &'a [u8]>, note: T) {
+    pub fn push_parts<'a>(&mut self, args: impl Iterator<Item = &'a [u8]>, note: T)
+    where
+        T: Copy,
+    {
         let first_span = self.spans.len();
         for argument in args {
             self.push_argument(argument);
@@ -165,7 +168,7 @@ impl<T> Batch<T> {
 
     /// Ends a request whose arguments are the spans from `first_span` on.
     #[inline(always)]
-    pub fn finish(&mut self, first_span: usize, id: u32, note: impl FnOnce(Args<'_>) -> T) {
+    pub fn finish(&mut self, first_span: usize, id: u32, note: impl Fn(Args<'_>) -> T) {
         let args = Args::new(&self.bytes, &self.spans[first_span..]);
         let (argc, note) = (args.len() as u32, note(args));
         self.requests.push(Request { first_span: first_span as u32, argc, id, note });

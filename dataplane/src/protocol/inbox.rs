@@ -77,15 +77,15 @@ impl<T> Inbox<T> {
     pub fn decode(
         &mut self,
         framing: Framing,
-        mut note: impl FnMut(Args<'_>) -> T,
+        note: impl Fn(Args<'_>) -> T + Copy,
     ) -> Result<(), ProtocolError> {
         debug_assert!(!self.has_request());
         self.forget_finished();
         let Self { batch, cursor, partial, .. } = self;
         while batch.len() < DECODED_REQUESTS && *cursor < batch.size() {
             let progress = match framing {
-                Framing::Resp => resp::decode(batch, cursor, partial, &mut note),
-                Framing::Native => native::decode(batch, cursor, &mut note),
+                Framing::Resp => resp::decode(batch, cursor, partial, note),
+                Framing::Native => native::decode(batch, cursor, note),
             };
             match progress {
                 Ok(true) => {}

@@ -9,7 +9,7 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 pub(super) fn decode<T>(
     batch: &mut Batch<T>,
     cursor: &mut usize,
-    note: impl FnOnce(Args<'_>) -> T,
+    note: impl Fn(Args<'_>) -> T,
 ) -> Result<bool, ProtocolError> {
     let rest = &batch.bytes[*cursor..];
     let Some(len) = memchr::memchr(b'\n', &rest[..rest.len().min(MAX_LINE_BYTES + 1)]) else {

@@ -15,7 +15,7 @@ impl From<WireError> for ProtocolError {
 pub(super) fn decode<T>(
     batch: &mut Batch<T>,
     cursor: &mut usize,
-    mut note: impl FnMut(Args<'_>) -> T,
+    note: impl Fn(Args<'_>) -> T,
 ) -> Result<bool, ProtocolError> {
     let Batch { bytes, spans, requests } = batch;
     let Framing::Complete(len) = request_frame_len(&bytes[*cursor..])? else {

@@ -20,7 +20,7 @@ pub(super) fn decode<T>(
     batch: &mut Batch<T>,
     cursor: &mut usize,
     partial: &mut Partial,
-    note: impl FnOnce(Args<'_>) -> T,
+    note: impl Fn(Args<'_>) -> T,
 ) -> Result<bool, ProtocolError> {
     if partial.missing == 0 {
         if batch.bytes[*cursor] != b'*' {

@@ -35,7 +35,7 @@ pub enum Stop {
 }
 
 /// One closure for every caller, so that the decoder is compiled once, with it inlined.
-fn resolver(shards: usize) -> impl Fn(Args<'_>) -> Resolved {
+fn resolver(shards: usize) -> impl Fn(Args<'_>) -> Resolved + Copy {
     #[inline(always)]
     move |args| Resolved::new(args, shards)
 }

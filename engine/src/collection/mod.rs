@@ -152,8 +152,14 @@ impl Prefetch {
         }
     }
 
+    #[inline]
     fn table(self, table: &Table) {
-        if self.first { table.prefetch_slot(self.hash) } else { table.prefetch_row(self.hash) }
+        if self.first {
+            table.prefetch_slot(self.hash);
+            table.prefetch_spill(self.hash);
+        } else {
+            table.prefetch_row(self.hash);
+        }
     }
 }
 

@@ -93,13 +93,16 @@ impl Shard {
             self.swapped.inspect(|&stamp| journal.saw_row(stamp));
         }
         let overdue = row.next_deadline().is_some_and(|deadline| deadline < self.now);
-        (!overdue || self.expire(db, key, slot)).then_some(slot)
+        (!overdue || self.expire(db, key.bytes, key.hash, slot)).then_some(slot)
     }
 
     /// Removes a row, or those of its parts, that have expired. Returns whether the row is left.
+    ///
+    /// The key comes in parts, which fit in registers. Whole, every caller of `find` would copy it
+    /// through the stack, and wait there for its earlier stores to reach the cache.
     #[cold]
-    fn expire(&mut self, db: Db, key: Key<'_>, slot: Slot) -> bool {
-        let now = self.now;
+    fn expire(&mut self, db: Db, bytes: &[u8], hash: u64, slot: Slot) -> bool {
+        let (key, now) = (Key { bytes, hash }, self.now);
         if !self.tables[usize::from(db)].row(slot).is_expired(now) {
             let (any, left) = self.edit_at(db, key, slot, Event::Expired, |it, changes| {
                 it.expire(now, changes);
@@ -130,7 +133,7 @@ impl Shard {
 
     /// Finds a row that a string can be written into. A collection is removed for that, and only
     /// its deadline is returned.
-    #[inline]
+    #[inline(always)]
     fn find_for_string(&mut self, db: Db, key: Key<'_>) -> Result<Slot, Option<Millis>> {
         let slot = self.find_to_write(db, key).ok_or(None)?;
         if self.tables[usize::from(db)].row(slot).parts().is_none() {
