@@ -2,18 +2,18 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use heatsink_client::{Client, Config};
+use heatsink_client::{Bytes, Client, Config};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, AsyncConnectionConfig, IntoConnectionInfo};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Runtime;
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::JoinSet;
 
 use crate::generator::{Load, Pace};
 use crate::interrupt;
@@ -76,41 +76,94 @@ impl Reader {
         if matches!(self, Self::RedisCrate) { Product::Valkey } else { Product::Heatsink }
     }
 
-    async fn calls_per_sec(self, address: SocketAddr, crowd: &Crowd) -> Result<f64> {
+    async fn measure(self, address: SocketAddr, crowd: &Crowd) -> Result<Speed> {
         if let Self::RedisCrate = self {
-            let mut connection = connect_redis(address).await?;
-            let read =
-                async move |key: &[u8]| Ok(connection.get::<_, Option<Vec<u8>>>(key).await?);
-            return crowd.calls_per_sec(read).await;
+            return crowd.measure(connect_redis(address).await?).await;
         }
         let config = Config::from(address);
         let near = matches!(self, Self::NearCache);
         let client =
             Client::connect(if near { config.max_staleness(STALENESS) } else { config }).await?;
         if let Self::GetOrLoad = self {
-            let nothing = || async { Ok::<Option<Vec<u8>>, Infallible>(None) };
-            let ttl = Duration::from_secs(60);
-            let read = async move |key: &[u8]| Ok(client.get_or_load(key, ttl, nothing).await?);
-            return crowd.calls_per_sec(read).await;
+            return crowd.measure(Loading(client)).await;
         }
-        crowd.calls_per_sec(async move |key: &[u8]| Ok(client.get(key).await?)).await
+        crowd.measure(client).await
     }
+}
+
+/// One task's handle.
+trait Read: Clone + Send + 'static {
+    type Value: AsRef<[u8]>;
+    type Error: std::error::Error + Send + Sync + 'static;
+
+    fn read(
+        &mut self,
+        key: &[u8],
+    ) -> impl Future<Output = Result<Option<Self::Value>, Self::Error>> + Send;
+}
+
+impl Read for MultiplexedConnection {
+    type Value = Vec<u8>;
+    type Error = redis::RedisError;
+
+    async fn read(&mut self, key: &[u8]) -> redis::RedisResult<Option<Vec<u8>>> {
+        self.get(key).await
+    }
+}
+
+impl Read for Client {
+    type Value = Bytes;
+    type Error = heatsink_client::Error;
+
+    fn read(&mut self, key: &[u8]) -> impl Future<Output = Result<Option<Bytes>, Self::Error>> {
+        Client::get(self, key)
+    }
+}
+
+#[derive(Clone)]
+struct Loading(Client);
+
+impl Read for Loading {
+    type Value = Bytes;
+    type Error = heatsink_client::LoadError<Infallible>;
+
+    fn read(&mut self, key: &[u8]) -> impl Future<Output = Result<Option<Bytes>, Self::Error>> {
+        self.0.get_or_load(key, Duration::from_secs(60), || async { Ok(None::<Vec<u8>>) })
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Speed {
+    calls_per_sec: f64,
+    /// The calling thread's CPU time for a call, with the kernel's and this loop's.
+    cpu_nanos: f64,
+}
+
+impl Speed {
+    fn show(self) -> String {
+        format!(
+            "{} at {:.0} ns of CPU",
+            Unit::Count.show(self.calls_per_sec.round()),
+            self.cpu_nanos
+        )
+    }
+}
+
+fn thread_cpu() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ThreadCPUTime).try_into()?)
 }
 
 /// Tasks that each await one read at a time.
 struct Crowd {
     tasks: usize,
     keys: u32,
-    dataset: Rc<Dataset>,
+    dataset: Arc<Dataset>,
     span: Duration,
 }
 
 impl Crowd {
-    async fn calls_per_sec<V: AsRef<[u8]>>(
-        &self,
-        read: impl AsyncFnMut(&[u8]) -> Result<Option<V>> + Clone + 'static,
-    ) -> Result<f64> {
-        let mut rate = 0.0;
+    async fn measure(&self, handle: impl Read) -> Result<Speed> {
+        let mut speed = Speed::default();
         for span in [WARM_UP, self.span] {
             // A thread keeps the time: reads from the near cache may never yield to a timer.
             let over = Arc::new(AtomicBool::new(false));
@@ -119,18 +172,18 @@ impl Crowd {
                 let _ = interrupt::sleep(span);
                 alarm.store(true, Ordering::Relaxed);
             });
-            let mut tasks = JoinSet::new();
+            let (mut tasks, cpu_before) = (JoinSet::new(), thread_cpu()?);
             for seed in 0..self.tasks as u64 {
-                let (mut read, over) = (read.clone(), Arc::clone(&over));
-                let (dataset, keys) = (Rc::clone(&self.dataset), self.keys);
-                tasks.spawn_local(async move {
+                let (mut handle, over) = (handle.clone(), Arc::clone(&over));
+                let (dataset, keys) = (Arc::clone(&self.dataset), self.keys);
+                tasks.spawn(async move {
                     let (mut rng, mut name, mut calls) =
                         (fastrand::Rng::with_seed(seed), Vec::new(), 0u64);
                     while !over.load(Ordering::Relaxed) {
                         let key = rng.u32(..keys);
                         name.clear();
                         dataset.write_key(Verb::Get, key, &mut name);
-                        let value = read(&name).await?;
+                        let value = handle.read(&name).await?;
                         let correct =
                             value.is_some_and(|value| value.as_ref() == dataset.value(key));
                         ensure!(correct, "a read of {} gave a wrong value", name.escape_ascii());
@@ -140,10 +193,13 @@ impl Crowd {
                 });
             }
             let calls = tasks.join_all().await.into_iter().sum::<Result<u64>>()?;
-            rate = calls as f64 / began.elapsed().as_secs_f64();
+            speed = Speed {
+                calls_per_sec: calls as f64 / began.elapsed().as_secs_f64(),
+                cpu_nanos: (thread_cpu()? - cpu_before).as_nanos() as f64 / calls as f64,
+            };
             interrupt::check()?;
         }
-        Ok(rate)
+        Ok(speed)
     }
 }
 
@@ -195,7 +251,7 @@ static CONTESTS: [Contest; 4] = [
 impl Contest {
     fn run(&self, lab: &Lab, repeats: usize, trial: &mut Trial<'_>) -> Result<()> {
         let load = Load::new(Workload::of(Verb::Get, self.keys), Pace::Pipeline(1));
-        let dataset = Rc::new(Dataset::new(&load.workload)?);
+        let dataset = Arc::new(Dataset::new(&load.workload)?);
         let crowd = Crowd { tasks: self.tasks, keys: self.keys, dataset, span: lab.span(2) };
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..repeats {
@@ -203,15 +259,17 @@ impl Contest {
                 trial.step(reader.name());
                 rates.push(lab.with_server((reader.product(), Engine::Memory, 1), |server| {
                     server.subject().preload(&load)?;
-                    let calls = reader.calls_per_sec(server.address(), &crowd);
-                    LocalSet::new().block_on(&runtime()?, calls)
+                    let calls = reader.measure(server.address(), &crowd);
+                    runtime()?.block_on(calls)
                 })?);
             }
         }
-        let [ours, theirs] = rates.map(|rates| median_by(rates, |&rate| rate).unwrap_or(f64::NAN));
-        let show = |rate: f64| Unit::Count.show(rate.round());
-        let basis = format!("{} against {} ({})", show(ours), show(theirs), self.readers[1].name());
-        trial.find(self.title, ours / theirs, Unit::Ratio, Target::AtLeast(self.target), basis);
+        let median = |rates| median_by(rates, |speed: &Speed| speed.calls_per_sec);
+        let [ours, theirs] = rates.map(|rates| median(rates).unwrap_or_default());
+        let basis =
+            format!("{} against {} ({})", ours.show(), theirs.show(), self.readers[1].name());
+        let ratio = ours.calls_per_sec / theirs.calls_per_sec;
+        trial.find(self.title, ratio, Unit::Ratio, Target::AtLeast(self.target), basis);
         Ok(())
     }
 }
