@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::calls::{self, Call};
 use crate::config::FOREVER;
 use crate::engine::Engine;
-use crate::machine::Patience;
+use crate::machine::{Commands, Patience};
 use crate::net::{self, Node};
 use crate::{Command, IntoConfig, Pipeline, Replies, Reply, Result};
 
@@ -17,6 +17,7 @@ use crate::{Command, IntoConfig, Pipeline, Replies, Reply, Result};
 ///
 /// Calls that are made at the same time travel together. Dropping a call's future is safe at any
 /// point: if the call was not sent yet it never will be, and otherwise its reply is thrown away.
+/// A call that waits in the server, such as a blocking pop, is withdrawn and takes nothing.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -125,18 +126,27 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn call(&self, command: Command) -> Result<Reply> {
-        let Reply { value, hot } = self.engine().send(command, self.patience).await?;
+        let Reply { value, hot } = match command.wait() {
+            None => self.engine().send(command, self.patience).await?,
+            Some(_) => Box::pin(self.call_waiting(command)).await?,
+        };
         Ok(Reply { value: value.into_result()?, hot })
     }
 
     /// Sends a pipeline and waits for all its replies.
     pub async fn run(&self, pipeline: Pipeline) -> Result<Replies> {
-        pipeline.run(self.engine(), self.patience).await
+        pipeline.run(self).await
     }
 
     #[inline]
     pub(crate) async fn typed<T>(&self, call: Call<T>) -> Result<T> {
-        self.engine().typed(call, self.patience).await
+        (call.decode)(self.call(call.command).await?.value)
+    }
+
+    async fn call_waiting(&self, command: Command) -> Result<Reply> {
+        let profile = command.profile()?;
+        let key = command.words().nth(profile.key_at).unwrap_or_default().to_vec();
+        self.send_waiting(Commands::One(command), profile.effect, &key).await
     }
 }
 

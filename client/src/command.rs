@@ -6,13 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use heatsink_wire::RequestBuilder;
 
-use crate::profile::{Effect, Profile};
+use crate::profile::{Effect, Profile, Wait};
 use crate::{Error, NOT_FOUND, Result};
 
 /// From this length on, an argument goes to the socket from where it lies.
 const SHARE_FROM: usize = 16 << 10;
 /// Room for most commands.
 const USUAL_LEN: usize = 120;
+/// What a call takes in a frame, besides its arguments.
+const CALL_HEAD_LEN: usize = 8;
 /// In place of a length: the argument is the next one in `shared`.
 const SHARED: u16 = u16::MAX;
 
@@ -47,7 +49,8 @@ impl Command {
     #[inline]
     fn named(name: &[u8], effect: Option<Effect>) -> Self {
         let (packed, shared) = (Vec::with_capacity(USUAL_LEN), Vec::new());
-        let mut command = Self { packed, shared, size: 8, effect, stores_marker: false };
+        let mut command =
+            Self { packed, shared, size: CALL_HEAD_LEN, effect, stores_marker: false };
         command.push_slice(name);
         command
     }
@@ -79,6 +82,16 @@ impl Command {
         Self::named(name.as_bytes(), Some(Effect::Writes))
     }
 
+    /// Turns this into a `GET`, in the buffer that it has.
+    #[inline]
+    pub(crate) fn become_get(&mut self, key: &[u8]) {
+        self.packed.clear();
+        self.shared.clear();
+        (self.size, self.effect, self.stores_marker) = (CALL_HEAD_LEN, Some(Effect::Reads), false);
+        self.push_slice(b"GET");
+        self.push_slice(key);
+    }
+
     /// Adds an argument that will be stored, and so must not read back as "not found".
     #[inline]
     pub(crate) fn value(mut self, value: impl Arg) -> Self {
@@ -93,7 +106,7 @@ impl Command {
         self.arg(time.as_nanos().div_ceil(1_000_000))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_slice(&mut self, arg: &[u8]) {
         if arg.len() >= SHARE_FROM {
             return self.push_shared(Bytes::copy_from_slice(arg));
@@ -140,6 +153,13 @@ impl Command {
     #[inline]
     pub(crate) fn size(&self) -> usize {
         self.size
+    }
+
+    /// What the command does after waiting in the server, if it may wait there.
+    #[inline]
+    pub(crate) fn wait(&self) -> Option<Wait> {
+        let initial = self.words().next()?.first()?;
+        if matches!(initial, b'B' | b'b' | b'X' | b'x') { Wait::of(self.words()) } else { None }
     }
 
     /// How the command must be treated, or why it cannot be sent.

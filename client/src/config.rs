@@ -37,6 +37,7 @@ pub struct Config {
     pub(crate) near_cache_bytes: usize,
     pub(crate) max_pending_calls: usize,
     pub(crate) max_pending_bytes: usize,
+    pub(crate) max_waiting_calls: usize,
     pub(crate) max_reply_bytes: usize,
 }
 
@@ -54,6 +55,7 @@ impl Config {
             near_cache_bytes: 16 << 20,
             max_pending_calls: 1 << 18,
             max_pending_bytes: 1 << 30,
+            max_waiting_calls: 1 << 10,
             max_reply_bytes: u32::MAX as usize,
         }
     }
@@ -96,6 +98,12 @@ impl Config {
         Self { max_pending_calls, ..self }
     }
 
+    /// The most calls that wait in the server at once, such as blocking pops, each of which has a
+    /// connection of its own. The next gets [`Error::Overloaded`]. The default is 1,024.
+    pub fn max_waiting_calls(self, max_waiting_calls: usize) -> Self {
+        Self { max_waiting_calls, ..self }
+    }
+
     /// Once the unanswered calls on one connection hold this many bytes, the next gets
     /// [`Error::Overloaded`]. The default is 1 GiB.
     pub fn max_pending_bytes(self, max_pending_bytes: usize) -> Self {
@@ -121,6 +129,7 @@ impl Config {
             ("connect_timeout", self.connect_timeout.is_zero()),
             ("max_pending_calls", self.max_pending_calls == 0),
             ("max_pending_bytes", self.max_pending_bytes == 0),
+            ("max_waiting_calls", self.max_waiting_calls == 0),
             ("max_reply_bytes", self.max_reply_bytes == 0),
         ];
         match zeros.iter().find(|(_, zero)| *zero) {
@@ -140,12 +149,13 @@ impl Config {
             "near_cache_bytes" => self.near_cache_bytes(whole(name, text)?),
             "max_pending_calls" => self.max_pending_calls(whole(name, text)?),
             "max_pending_bytes" => self.max_pending_bytes(whole(name, text)?),
+            "max_waiting_calls" => self.max_waiting_calls(whole(name, text)?),
             "max_reply_bytes" => self.max_reply_bytes(whole(name, text)?),
             _ => {
                 return Err(Error::invalid(format!(
                     "the URL has the unknown option {name:?}; the options are timeout_ms, \
                      connect_timeout_ms, fail_fast, max_staleness_ms, near_cache_bytes, \
-                     max_pending_calls, max_pending_bytes and max_reply_bytes"
+                     max_pending_calls, max_pending_bytes, max_waiting_calls and max_reply_bytes"
                 )));
             }
         })

@@ -1,5 +1,6 @@
 //! The way from a command to its reply, past the near cache.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::calls::Call;
+use crate::clock::SystemClock;
 use crate::config::FOREVER;
 use crate::load::Flights;
 use crate::machine::{Commands, Lookup, NearCache, Patience, Request, Stamp, Stored, Writing};
@@ -20,25 +21,88 @@ pub(crate) struct Engine {
     pub node: Arc<Node>,
     pub flights: Flights,
     near: Option<NearCache>,
+    clock: SystemClock,
 }
 
 /// A request on its way, or the reason why it could not set out.
 pub(crate) struct Sending<'a> {
-    exchange: Result<Exchange<'a>>,
+    unsent: Option<Result<(&'a Link, Request)>>,
+    exchange: Option<Exchange<'a>>,
     writing: Option<Writing<'a>>,
 }
 
 impl Future for Sending<'_> {
     type Output = Result<Reply>;
 
-    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = match &mut self.exchange {
-            Ok(exchange) => ready!(Pin::new(exchange).poll(cx)),
-            Err(error) => Err(error.clone()),
-        };
-        self.writing = None;
-        Poll::Ready(result)
+        if let Some(exchange) = &mut self.exchange {
+            let result = ready!(exchange.poll(cx.waker()));
+            self.writing = None;
+            return Poll::Ready(result);
+        }
+        let (link, request) = self.unsent.take().expect("a request was polled after its end")?;
+        self.exchange = Some(Exchange::begin(link, |slot| *slot = request, cx.waker())?);
+        Poll::Pending
+    }
+}
+
+/// A read of what is stored under a key. Being the commonest call, it is written as a small future
+/// that builds its command right in the session.
+pub(crate) struct Get<'a> {
+    engine: &'a Engine,
+    key: &'a [u8],
+    patience: Patience,
+    exchange: Option<Exchange<'a>>,
+    refill: Option<Pin<Box<dyn Future<Output = Result<Stored>> + Send + 'a>>>,
+}
+
+impl Future for Get<'_> {
+    type Output = Result<Option<Bytes>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { engine, key, .. } = *self;
+        if let Some(exchange) = &mut self.exchange {
+            let Reply { value, hot } = ready!(exchange.poll(cx.waker()))?;
+            if let (true, Some(near)) = (hot, &engine.near) {
+                near.heat(key, Instant::now());
+            }
+            return Poll::Ready(value.into_optional_bytes());
+        }
+        if self.refill.is_some() {
+            return self.poll_refill(None, cx);
+        }
+        if let Some(near) = &engine.near {
+            ready!(share_the_thread(cx));
+            match near.lookup(key, &engine.clock, |stored| stored.value.clone()) {
+                Lookup::Hit(value) => return Poll::Ready(Ok(value)),
+                Lookup::Refill(stamp) => return self.poll_refill(Some(stamp), cx),
+                Lookup::Cold => {}
+            }
+        }
+        self.ask(cx)?;
+        Poll::Pending
+    }
+}
+
+impl Get<'_> {
+    fn ask(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        let fill = |slot: &mut Request| slot.become_get(self.key, self.patience);
+        self.exchange = Some(Exchange::begin(self.engine.node.route(self.key), fill, cx.waker())?);
+        Ok(())
+    }
+
+    #[cold]
+    fn poll_refill(
+        &mut self,
+        stamp: Option<Stamp>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Bytes>>> {
+        let Self { engine, key, patience, .. } = *self;
+        let refill = self
+            .refill
+            .get_or_insert_with(|| Box::pin(engine.fetch_with_expiry(key, stamp, patience)));
+        refill.as_mut().poll(cx).map_ok(|stored| stored.value)
     }
 }
 
@@ -47,7 +111,7 @@ impl Engine {
         let config = &node.config;
         let near = (!config.max_staleness.is_zero())
             .then(|| NearCache::new(config.max_staleness, config.near_cache_bytes));
-        Self { node, flights: Flights::default(), near }
+        Self { node, flights: Flights::default(), near, clock: SystemClock::new() }
     }
 
     #[inline]
@@ -58,7 +122,7 @@ impl Engine {
                 let (commands, effect) = (Commands::One(command), profile.effect);
                 self.start(link, Request { commands, effect, patience })
             }
-            Err(error) => Sending { exchange: Err(error), writing: None },
+            Err(error) => Sending { unsent: Some(Err(error)), exchange: None, writing: None },
         }
     }
 
@@ -74,53 +138,36 @@ impl Engine {
     }
 
     #[inline]
-    fn start<'a>(&'a self, link: &'a Link, request: Request) -> Sending<'a> {
-        let near = self.near.as_ref().filter(|_| request.effect != Effect::Reads);
-        let writing = near.map(|near| near.writing(&request));
-        Sending { exchange: Ok(Exchange::new(link, request)), writing }
+    pub fn start<'a>(&'a self, link: &'a Link, request: Request) -> Sending<'a> {
+        let writing = self.writing(&request);
+        Sending { unsent: Some(Ok((link, request))), exchange: None, writing }
     }
 
+    /// See [`NearCache::writing`].
     #[inline]
-    pub async fn typed<T>(&self, call: Call<T>, patience: Patience) -> Result<T> {
-        (call.decode)(self.send(call.command, patience).await?.value.into_result()?)
+    pub fn writing(&self, request: &Request) -> Option<Writing<'_>> {
+        let near = self.near.as_ref().filter(|_| request.effect != Effect::Reads);
+        near.map(|near| near.writing(request))
     }
 
     /// What is stored under `key`.
     #[inline]
-    pub async fn get(&self, key: &[u8], patience: Patience) -> Result<Option<Bytes>> {
-        match self.look_near(key) {
-            Lookup::Hit(stored) => {
-                share_the_thread().await;
-                Ok(stored.value)
-            }
-            Lookup::Refill(stamp) => {
-                Ok(Box::pin(self.fetch_with_expiry(key, Some(stamp), patience)).await?.value)
-            }
-            Lookup::Cold => {
-                let reply = self.send(Command::read("GET").arg(key), patience).await?;
-                if let (true, Some(near)) = (reply.hot, &self.near) {
-                    near.heat(key, Instant::now());
-                }
-                reply.value.into_optional_bytes()
-            }
-        }
+    pub fn get<'a>(&'a self, key: &'a [u8], patience: Patience) -> Get<'a> {
+        Get { engine: self, key, patience, exchange: None, refill: None }
     }
 
     /// What is stored under `key`, and until when.
     pub async fn get_with_expiry(&self, key: &[u8], patience: Patience) -> Result<Stored> {
-        match self.look_near(key) {
-            Lookup::Hit(stored) => {
-                share_the_thread().await;
-                Ok(stored)
+        let mut stamp = None;
+        if let Some(near) = &self.near {
+            poll_fn(share_the_thread).await;
+            match near.lookup(key, &self.clock, Stored::clone) {
+                Lookup::Hit(stored) => return Ok(stored),
+                Lookup::Refill(before) => stamp = Some(before),
+                Lookup::Cold => {}
             }
-            Lookup::Refill(stamp) => self.fetch_with_expiry(key, Some(stamp), patience).await,
-            Lookup::Cold => self.fetch_with_expiry(key, None, patience).await,
         }
-    }
-
-    #[inline]
-    fn look_near(&self, key: &[u8]) -> Lookup {
-        self.near.as_ref().map_or(Lookup::Cold, |near| near.lookup(key, Instant::now))
+        self.fetch_with_expiry(key, stamp, patience).await
     }
 
     async fn fetch_with_expiry(
@@ -156,7 +203,9 @@ impl Engine {
 
 /// A task that loops over hits in the near cache would otherwise never let another run.
 #[inline]
-async fn share_the_thread() {
+#[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
+fn share_the_thread(cx: &mut Context<'_>) -> Poll<()> {
     #[cfg(feature = "tokio")]
-    tokio::task::coop::consume_budget().await;
+    ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+    Poll::Ready(())
 }

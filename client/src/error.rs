@@ -45,10 +45,11 @@ pub enum Error {
         /// What came.
         found: &'static str,
     },
-    /// The connection already holds as many calls or bytes as it may.
+    /// The connection already holds as many calls or bytes as it may, or `max_waiting_calls` calls
+    /// are waiting in the server.
     #[error(
-        "too many calls are waiting on one connection; make fewer at once, \
-         or raise max_pending_calls or max_pending_bytes"
+        "too many calls are waiting; make fewer at once, \
+         or raise max_pending_calls, max_pending_bytes or, for blocking commands, max_waiting_calls"
     )]
     Overloaded,
     /// The call or the configuration is wrong, in the way that the text says. Nothing was sent.

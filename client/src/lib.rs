@@ -25,6 +25,7 @@ compile_error!("heatsink-client needs a runtime: turn on its `tokio` or its `glo
 pub mod blocking;
 mod calls;
 mod client;
+mod clock;
 mod command;
 mod config;
 mod engine;
@@ -42,6 +43,7 @@ mod sorted_sets;
 mod streams;
 mod strings;
 mod value;
+mod waiting;
 
 pub use bytes::Bytes;
 pub use client::Client;

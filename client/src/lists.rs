@@ -76,8 +76,8 @@ typed_calls! {
     /// Pops from the first of the lists that has an element, waiting up to `wait` for one, and
     /// returns the key and the element.
     ///
-    /// The client's timeout must be longer than `wait`. A call that times out or is dropped goes
-    /// on waiting in the server, and what it then pops is lost; `list_move_waiting` loses nothing.
+    /// The client's timeout must be longer than `wait`. A call that times out or is dropped stops
+    /// waiting, and an element that was already on its way to it is put back.
     fn list_pop_waiting(
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
         end: End,

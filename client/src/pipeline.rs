@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 
 use crate::calls::{self, Call};
-use crate::engine::Engine;
-use crate::machine::Patience;
+use crate::machine::Commands;
 use crate::profile::Effect;
-use crate::{Command, Error, Result, Value};
+use crate::{Client, Command, Error, Result, Value};
 
 /// Up to 65,536 commands that [`Client::run`](crate::Client::run) sends in one frame, on one
 /// connection. They take effect in order, whichever cores own their keys.
@@ -99,7 +98,7 @@ impl Pipeline {
         Queued { pipeline: self.id, position: self.commands.len() - 1, decode: call.decode }
     }
 
-    pub(crate) async fn run(self, engine: &Engine, patience: Patience) -> Result<Replies> {
+    pub(crate) async fn run(self, client: &Client) -> Result<Replies> {
         let Self { id, mut commands, atomic } = self;
         let len = commands.len();
         let (mut effect, mut key) = (Effect::Reads, None);
@@ -108,7 +107,11 @@ impl Pipeline {
             effect = effect.max(profile.effect);
             key = key.or_else(|| command.words().nth(profile.key_at));
         }
-        let link = engine.node.route(key.unwrap_or_default());
+        let (engine, key) = (client.engine(), key.unwrap_or_default());
+        let link = engine.node.route(key);
+        // Nothing waits inside MULTI.
+        let waits = !atomic && commands.iter().any(|command| command.wait().is_some());
+        let waiting_key = waits.then(|| key.to_vec());
         if len == 0 {
             return Ok(Replies { pipeline: id, values: Vec::new() });
         }
@@ -116,8 +119,11 @@ impl Pipeline {
             commands.insert(0, Command::new("MULTI"));
             commands.push(Command::new("EXEC"));
         }
-        let mut values =
-            engine.send_all(link, commands, effect, patience).await?.value.into_list()?;
+        let reply = match waiting_key {
+            Some(key) => client.send_waiting(Commands::Many(commands), effect, &key).await?,
+            None => engine.send_all(link, commands, effect, client.patience).await?,
+        };
+        let mut values = reply.value.into_list()?;
         if atomic {
             let executed = values.pop().unwrap_or_default();
             // The first refusal says more than the EXECABORT that it causes.

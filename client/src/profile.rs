@@ -42,6 +42,38 @@ impl Profile {
     }
 }
 
+/// What a command that waits in the server does with what it finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// It stays in the server: in its stream, or in the target of a move.
+    Keeps,
+    /// Pops from a list, at the end to which `push` adds.
+    PopsList {
+        push: &'static str,
+    },
+    PopsSorted,
+}
+
+impl Wait {
+    pub fn of<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
+        let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+        let list = |left| Self::PopsList { push: if left { "LPUSH" } else { "RPUSH" } };
+        match upper(words.next(), &mut [0; LONGEST_NAME]) {
+            b"BLPOP" => Some(list(true)),
+            b"BRPOP" => Some(list(false)),
+            // The end comes after the keys, and nothing after it can be taken for one.
+            b"BLMPOP" => {
+                let end = words.filter(|word| is(word, "LEFT") || is(word, "RIGHT")).last()?;
+                Some(list(is(end, "LEFT")))
+            }
+            b"BZPOPMIN" | b"BZPOPMAX" | b"BZMPOP" => Some(Self::PopsSorted),
+            b"BLMOVE" | b"BRPOPLPUSH" => Some(Self::Keeps),
+            b"XREAD" | b"XREADGROUP" => words.any(|word| is(word, "BLOCK")).then_some(Self::Keeps),
+            _ => None,
+        }
+    }
+}
+
 /// `word` in capitals, or nothing if it is too long to be a name.
 fn upper<'a>(word: Option<&[u8]>, buffer: &'a mut [u8]) -> &'a [u8] {
     let word = word.filter(|word| word.len() <= buffer.len()).unwrap_or_default();

@@ -86,9 +86,12 @@ impl Value {
         if matches!(self, Self::Nil) { None } else { Some(self) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_optional_bytes(self) -> Result<Option<Bytes>> {
-        self.into_option().map(Self::into_bytes).transpose()
+        match self {
+            Self::Bytes(bytes) => Ok(Some(bytes)),
+            other => other.into_option().map(Self::into_bytes).transpose(),
+        }
     }
 
     pub(crate) fn into_array<const N: usize>(self) -> Result<[Self; N]> {

@@ -71,11 +71,12 @@ impl Client {
     {
         let (key, options) = (key.as_ref(), ttl.into());
         options.check()?;
-        match self.engine().get(key, self.load_patience()).await {
-            Ok(Some(stored)) => Ok(calls::found(stored)),
-            // Boxed, so that a hit does not carry the state of a miss.
-            miss => Box::pin(self.after_miss(key, miss.err(), options, loader)).await,
-        }
+        let error = match self.engine().get(key, self.load_patience()).await {
+            Ok(Some(stored)) => return Ok(calls::found(stored)),
+            miss => miss.err(),
+        };
+        // Boxed, so that a hit does not carry the state of a miss.
+        Box::pin(self.after_miss(key, error, options, loader)).await
     }
 
     /// As [`get_or_load`](Self::get_or_load), and once the value has less than `ahead` left to

@@ -3,14 +3,43 @@
 use bytes::{Bytes, BytesMut};
 use heatsink_wire::{Framing, Message, Part, ReplyReader, WireError, reply_frame_len};
 
-use crate::{Error, Reply, Result, ServerError, Value};
+use crate::{Error, Result, ServerError, Value};
 
 /// The size of the receive buffer while frames are small.
 const BUFFER_LEN: usize = 64 << 10;
 /// A shorter value is copied out, or keeping it would keep a whole buffer alive.
 const SHARE_FROM: usize = 4 << 10;
+/// The longest string that is handed to its call as it lies in the frame.
+const MAX_SHORT_LEN: usize = 512;
+/// Guesses at how many replies a frame holds, by its length and at most.
+const USUAL_REPLY_LEN: usize = 18;
+const USUAL_REPLIES: usize = 256;
 /// Values are built and dropped by recursion, so their nesting must be bounded.
 const MAX_DEPTH: u64 = 128;
+
+/// The reply to the command that was sent as `id`.
+#[derive(Debug)]
+pub(crate) struct Arrival<'a> {
+    pub id: u32,
+    pub hot: bool,
+    pub body: Body<'a>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body<'a> {
+    /// A short byte string, not yet copied out of its frame.
+    Short(&'a [u8]),
+    Other(Value),
+}
+
+impl Body<'_> {
+    pub fn into_value(self) -> Value {
+        match self {
+            Self::Short(string) => Value::Bytes(Bytes::copy_from_slice(string)),
+            Self::Other(value) => value,
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Inbox {
@@ -36,9 +65,12 @@ impl Inbox {
         &mut self.buffer
     }
 
-    /// Appends the replies of every whole frame to `replies`, each with its call's id. After an
-    /// error, those appended before it still stand.
-    pub fn decode(&mut self, replies: &mut Vec<(u32, Reply)>) -> Result<()> {
+    /// Hands the replies of each whole frame to `deliver`. After an error, those that came before
+    /// it have been handed over.
+    pub fn decode(
+        &mut self,
+        mut deliver: impl FnMut(Vec<Arrival<'_>>) -> Result<()>,
+    ) -> Result<()> {
         loop {
             let framing = reply_frame_len(&self.buffer)?;
             let (Framing::Complete(len) | Framing::Partial(len)) = framing;
@@ -56,18 +88,26 @@ impl Inbox {
                 // Leaves the grown buffer to the values in it, to be freed with them.
                 self.buffer = BytesMut::from(&self.buffer[..]);
             }
-            decode_frame(&frame, replies)?;
+            let mut arrivals = Vec::with_capacity((len / USUAL_REPLY_LEN).min(USUAL_REPLIES));
+            let decoded = decode_frame(&frame, &mut arrivals);
+            deliver(arrivals).and(decoded)?;
         }
     }
 }
 
-fn decode_frame(frame: &Bytes, replies: &mut Vec<(u32, Reply)>) -> Result<()> {
+fn decode_frame<'a>(frame: &'a Bytes, arrivals: &mut Vec<Arrival<'a>>) -> Result<()> {
     let mut reader = ReplyReader::parse(frame)?;
     while let Some(message) = reader.message() {
         match message {
-            Message::Reply { id, hot } => {
-                replies.push((id, Reply { value: value(&mut reader, frame, 0)?, hot }));
-            }
+            Message::Reply { id, hot } => match next_part(&mut reader) {
+                Part::Bytes(string) if string.len() <= MAX_SHORT_LEN => {
+                    arrivals.push(Arrival { id, hot, body: Body::Short(string) });
+                }
+                part => {
+                    let body = Body::Other(value(part, &mut reader, frame, 0)?);
+                    arrivals.push(Arrival { id, hot, body });
+                }
+            },
             // This client subscribes to nothing.
             Message::Push => {}
             Message::Fatal(text) => {
@@ -79,8 +119,14 @@ fn decode_frame(frame: &Bytes, replies: &mut Vec<(u32, Reply)>) -> Result<()> {
 }
 
 #[inline]
-fn value(reader: &mut ReplyReader<'_>, frame: &Bytes, depth: u64) -> Result<Value> {
-    Ok(match reader.part().expect("the frame was validated") {
+fn next_part<'a>(reader: &mut ReplyReader<'a>) -> Part<'a> {
+    reader.part().expect("the frame was validated")
+}
+
+/// The value that begins with `part`.
+#[inline]
+fn value(part: Part<'_>, reader: &mut ReplyReader<'_>, frame: &Bytes, depth: u64) -> Result<Value> {
+    Ok(match part {
         Part::Nil => Value::Nil,
         Part::Int(int) => Value::Int(int),
         Part::Bytes(bytes) if bytes.len() >= SHARE_FROM => Value::Bytes(frame.slice_ref(bytes)),
@@ -112,7 +158,7 @@ fn values(
     // Validation has shown that all `len` values are in the frame.
     let mut values = Vec::with_capacity(len);
     for _ in 0..len {
-        values.push(value(reader, frame, depth)?);
+        values.push(value(next_part(reader), reader, frame, depth)?);
     }
     Ok(values)
 }

@@ -44,27 +44,40 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// The bytes that this adds to a frame, or why no frame can hold it.
-    #[inline]
-    pub(super) fn size(&self) -> Result<usize> {
-        let commands = self.commands.as_slice();
-        let size = commands.iter().map(Command::size).sum();
-        if size > FRAME_TARGET {
-            check_limits(commands)?;
-        }
-        Ok(size)
+    /// One that owns no memory, to be written over.
+    pub(super) fn blank() -> Self {
+        let patience = Patience { timeout: Duration::ZERO, fail_fast: false };
+        Self { commands: Commands::Many(Vec::new()), effect: Effect::Reads, patience }
     }
-}
 
-fn check_limits(commands: &[Command]) -> Result<()> {
-    if commands.len() > MAX_CALLS {
-        return Err(Error::invalid(format!(
-            "the pipeline has {} commands, over the limit of {MAX_CALLS}; split it",
-            commands.len()
-        )));
+    /// Turns this into a `GET`, in the buffer that it has.
+    #[inline]
+    pub fn become_get(&mut self, key: &[u8], patience: Patience) {
+        match &mut self.commands {
+            Commands::One(command) => command.become_get(key),
+            other => *other = Commands::One(Command::read("GET").arg(key)),
+        }
+        (self.effect, self.patience) = (Effect::Reads, patience);
     }
-    match RequestBuilder::check(commands.iter().flat_map(Command::words).map(<[u8]>::len)) {
-        Ok(_) => Ok(()),
-        Err(error) => Err(Error::invalid(format!("{error}; send less in one call"))),
+
+    /// The bytes that this adds to a frame.
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.commands.as_slice().iter().map(Command::size).sum()
+    }
+
+    /// Says why no frame can hold this, if none can.
+    pub(super) fn check_limits(&self) -> Result<()> {
+        let commands = self.commands.as_slice();
+        if commands.len() > MAX_CALLS {
+            return Err(Error::invalid(format!(
+                "the pipeline has {} commands, over the limit of {MAX_CALLS}; split it",
+                commands.len()
+            )));
+        }
+        match RequestBuilder::check(commands.iter().flat_map(Command::words).map(<[u8]>::len)) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Error::invalid(format!("{error}; send less in one call"))),
+        }
     }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use heatsink_wire::{RequestBuilder, WireError};
 use slab::Slab;
 
+use super::call::{Call, Stage};
+use super::inbox::{Arrival, Body};
 use super::request::{Commands, FRAME_TARGET, Request};
+use super::slots::Slots;
 use crate::profile::Effect;
 use crate::{Config, Error, Reply, Result, Value};
 
@@ -18,65 +20,12 @@ const MAX_SENDS: u8 = 3;
 /// A sweep visits every call, so calls that run out within this time share one.
 const SWEEP_GAP: Duration = Duration::from_millis(2);
 
+/// A free slot keeps the buffer of a command up to this size.
+const MAX_KEPT_SIZE: usize = 256;
+
 /// A caller's claim on its call, until it has the result or cancels.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallId(usize);
-
-#[derive(Debug)]
-enum Caller {
-    Waiting(Waker),
-    Answered(Result<Reply>),
-    Gone,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    Queued,
-    /// Possibly with the server, which owes this many replies. The call is kept even if its caller
-    /// has gone, so that a late reply can never reach another.
-    Sent(usize),
-    Over,
-}
-
-#[derive(Debug)]
-struct Call {
-    request: Request,
-    size: usize,
-    caller: Caller,
-    stage: Stage,
-    sends: u8,
-    deadline: Instant,
-    sent_at: Instant,
-    /// A pipeline's replies so far, by position, and whether the first was flagged hot.
-    gathered: Vec<Value>,
-    hot: bool,
-}
-
-impl Call {
-    /// Gives the caller its result, unless it has one or has gone.
-    #[inline]
-    fn answer(&mut self, result: Result<Reply>, woken: &mut VecDeque<Waker>) {
-        if matches!(self.caller, Caller::Waiting(_))
-            && let Caller::Waiting(waker) = mem::replace(&mut self.caller, Caller::Answered(result))
-        {
-            woken.push_back(waker);
-        }
-    }
-
-    fn fail(&mut self, cause: &Error, woken: &mut VecDeque<Waker>) {
-        let error = match self.stage {
-            Stage::Sent(_) if self.request.effect != Effect::Reads => {
-                Error::UnknownOutcome(Arc::new(cause.clone()))
-            }
-            _ => cause.clone(),
-        };
-        self.answer(Err(error), woken);
-    }
-
-    fn is_wanted(&self) -> bool {
-        matches!(self.caller, Caller::Waiting(_))
-    }
-}
 
 /// Callers [`submit`](Self::submit) and [`poll`](Self::poll); one driver does the rest.
 ///
@@ -84,7 +33,7 @@ impl Call {
 /// timeouts of a whole batch in one [`tick`](Self::tick), and keeps one timer for the earliest.
 #[derive(Debug)]
 pub(crate) struct Session {
-    calls: Slab<Call>,
+    calls: Slots<Call>,
     pending_bytes: usize,
     /// Calls submitted since the last tick.
     fresh: Vec<usize>,
@@ -107,7 +56,7 @@ pub(crate) struct Session {
 impl Session {
     pub fn new(config: &Config, now: Instant) -> Self {
         Self {
-            calls: Slab::new(),
+            calls: Slots::default(),
             pending_bytes: 0,
             fresh: Vec::new(),
             queue: VecDeque::new(),
@@ -124,63 +73,77 @@ impl Session {
         }
     }
 
-    /// Queues a request, which must hold at least one command.
+    /// Queues the request that `fill` writes over an old one. It must hold at least one command.
     #[inline]
-    pub fn submit(&mut self, request: Request, waker: &Waker) -> Result<CallId> {
-        let size = request.size()?;
-        if self.closed {
-            return Err(Error::Closed);
+    pub fn submit(&mut self, fill: impl FnOnce(&mut Request), waker: &Waker) -> Result<CallId> {
+        let index = self.calls.take(|| Call::blank(self.now));
+        let call = &mut self.calls[index];
+        fill(&mut call.request);
+        call.size = call.request.size();
+        let is_usual = call.size <= FRAME_TARGET && !self.closed && self.down.is_none();
+        if !is_usual || self.is_overloaded() {
+            self.admit(index).inspect_err(|_| self.release(index))?;
         }
-        if let Some(cause) = &self.down
-            && request.patience.fail_fast
-        {
-            return Err(cause.clone());
-        }
-        if self.calls.len() >= self.max_calls || self.pending_bytes >= self.max_bytes {
-            return Err(Error::Overloaded);
-        }
-        let index = self.calls.insert(Call {
-            request,
-            size,
-            caller: Caller::Waiting(waker.clone()),
-            stage: Stage::Queued,
-            sends: 0,
-            deadline: self.now,
-            sent_at: self.now,
-            gathered: Vec::new(),
-            hot: false,
-        });
-        self.pending_bytes += size;
+        let call = &mut self.calls[index];
+        (call.waker, call.claimed) = (Some(waker.clone()), true);
+        (call.stage, call.sends, call.hot) = (Stage::Queued, 0, false);
+        self.pending_bytes += call.size;
         self.fresh.push(index);
         Ok(CallId(index))
     }
 
-    /// The call's result, after which `id` is spent.
+    #[cold]
+    fn admit(&self, index: usize) -> Result<()> {
+        let request = &self.calls[index].request;
+        request.check_limits()?;
+        match &self.down {
+            _ if self.closed => Err(Error::Closed),
+            Some(cause) if request.patience.fail_fast => Err(cause.clone()),
+            _ if self.is_overloaded() => Err(Error::Overloaded),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether there is no room for the call that has just taken a slot.
     #[inline]
+    fn is_overloaded(&self) -> bool {
+        self.calls.taken() > self.max_calls || self.pending_bytes >= self.max_bytes
+    }
+
+    /// The call's result, after which `id` is spent.
+    #[inline(always)]
     pub fn poll(&mut self, id: CallId, waker: &Waker) -> Poll<Result<Reply>> {
-        if let Caller::Waiting(stored) = &mut self.calls[id.0].caller {
+        let call = &mut self.calls[id.0];
+        assert!(call.claimed, "a call was polled after its end");
+        if let Some(stored) = &mut call.waker {
             stored.clone_from(waker);
             return Poll::Pending;
         }
-        match self.leave(id) {
-            Caller::Answered(result) => Poll::Ready(result),
-            _ => unreachable!("a call was polled after its end"),
-        }
+        self.leave(id);
+        Poll::Ready(self.calls[id.0].take_result())
     }
 
     /// Spends `id`. A call that is still queued will not be sent.
     pub fn cancel(&mut self, id: CallId) {
+        self.calls[id.0].abandon();
         self.leave(id);
     }
 
+    /// Cancels the call only if it was never sent, and then says why it was not.
+    pub fn retract(&mut self, id: CallId) -> Option<Error> {
+        (self.calls[id.0].sends == 0).then(|| {
+            self.cancel(id);
+            self.down.clone().unwrap_or(Error::Timeout)
+        })
+    }
+
     #[inline]
-    fn leave(&mut self, id: CallId) -> Caller {
+    fn leave(&mut self, id: CallId) {
         let call = &mut self.calls[id.0];
-        let caller = mem::replace(&mut call.caller, Caller::Gone);
+        call.claimed = false;
         if call.stage == Stage::Over {
-            self.calls.remove(id.0);
+            self.release(id.0);
         }
-        caller
     }
 
     /// The session is done with the call, which stays only until its caller has the result.
@@ -189,28 +152,44 @@ impl Session {
         let call = &mut self.calls[index];
         call.stage = Stage::Over;
         self.pending_bytes -= call.size;
-        if matches!(call.caller, Caller::Gone) {
-            self.calls.remove(index);
+        if !call.claimed {
+            self.release(index);
         }
+    }
+
+    #[inline]
+    fn release(&mut self, index: usize) {
+        let call = &mut self.calls[index];
+        if call.size > MAX_KEPT_SIZE || matches!(call.request.commands, Commands::Many(_)) {
+            call.shed();
+        }
+        self.calls.release(index);
     }
 
     /// Moves the clock on: starts new calls' timeouts and ends those that have run out. An error
     /// means that the connection has been silent for too long, and should be dropped.
     pub fn tick(&mut self, now: Instant) -> Result<()> {
         self.now = now;
-        for index in self.fresh.drain(..) {
+        // Most calls have the timeout of the one before.
+        let (mut timeout, mut deadline) = (None, now);
+        for &index in &self.fresh {
             let call = &mut self.calls[index];
-            call.deadline = now + call.request.patience.timeout;
-            lower(&mut self.next_sweep, call.deadline);
-            self.queue.push_back(index);
+            let wanted = call.request.patience.timeout;
+            if timeout.replace(wanted) != Some(wanted) {
+                deadline = now + wanted;
+                lower(&mut self.next_sweep, deadline);
+            }
+            call.deadline = deadline;
         }
+        self.queue.extend(&self.fresh);
+        self.fresh.clear();
         if self.next_sweep.is_some_and(|due| due <= now) { self.sweep() } else { Ok(()) }
     }
 
     fn sweep(&mut self) -> Result<()> {
         let (now, mut next, mut silent) = (self.now, None, false);
         let cause = self.down.as_ref().unwrap_or(&Error::Timeout);
-        for (_, call) in self.calls.iter_mut().filter(|(_, call)| call.stage != Stage::Over) {
+        for call in self.calls.iter_mut().filter(|call| call.stage != Stage::Over) {
             if now < call.deadline {
                 lower(&mut next, call.deadline);
                 continue;
@@ -226,7 +205,7 @@ impl Session {
         }
         self.next_sweep = next.map(|due| due.max(now + SWEEP_GAP));
         self.prune_queue();
-        if self.calls.is_empty() {
+        if self.calls.taken() == 0 {
             // Gives back what a burst took.
             (self.calls, self.owed, self.fresh) = Default::default();
         }
@@ -279,21 +258,25 @@ impl Session {
 
     /// Hands a reply to its call.
     #[inline]
-    pub fn deliver(&mut self, id: u32, mut reply: Reply) -> Result<()> {
+    pub fn deliver(&mut self, Arrival { id, hot, body }: Arrival<'_>) -> Result<()> {
         let Some((index, position)) = self.owed.try_remove(id as usize) else {
             return Err(WireError::Malformed("a reply answers no call").into());
         };
         let call = &mut self.calls[index];
-        if let (Commands::Many(_), Stage::Sent(owed)) = (&call.request.commands, &mut call.stage) {
-            call.gathered[position] = reply.value;
-            call.hot |= reply.hot && position == 0;
-            *owed -= 1;
-            if *owed > 0 {
-                return Ok(());
+        call.hot |= hot && position == 0;
+        match (&call.request.commands, &mut call.stage, body) {
+            (Commands::Many(_), Stage::Sent(owed), body) => {
+                call.gathered[position] = body.into_value();
+                *owed -= 1;
+                if *owed > 0 {
+                    return Ok(());
+                }
+                let values = mem::take(&mut call.gathered);
+                call.answer(Ok(Value::Array(values)), &mut self.woken);
             }
-            reply = Reply { value: Value::Array(mem::take(&mut call.gathered)), hot: call.hot };
+            (_, _, Body::Short(string)) => call.answer_short(string, &mut self.woken),
+            (_, _, Body::Other(value)) => call.answer(Ok(value), &mut self.woken),
         }
-        call.answer(Ok(reply), &mut self.woken);
         self.retire(index);
         Ok(())
     }
@@ -318,10 +301,12 @@ impl Session {
     pub fn disconnected(&mut self, cause: &Error) {
         let retry = matches!(cause, Error::ConnectionLost(_));
         for (_, (index, _)) in mem::take(&mut self.owed) {
-            let sent = |call: &&mut Call| matches!(call.stage, Stage::Sent(_));
-            let Some(call) = self.calls.get_mut(index).filter(sent) else { continue };
+            let call = &mut self.calls[index];
+            if !matches!(call.stage, Stage::Sent(_)) {
+                continue;
+            }
             if retry && call.request.effect == Effect::Reads && call.sends < MAX_SENDS {
-                call.stage = Stage::Queued;
+                (call.stage, call.hot) = (Stage::Queued, false);
                 self.queue.push_front(index);
             } else {
                 call.fail(cause, &mut self.woken);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use heatsink_wire::{HEADER_LEN, Item, RequestBuilder, RequestFrame, header, write_reply_index};
 
+use super::inbox::{Arrival, Body};
 use super::*;
 use crate::{Command, Config, Error, Reply, Result, Value};
 
@@ -27,6 +28,10 @@ fn request(lines: &str, patience: Patience) -> Request {
     Request { commands, effect, patience }
 }
 
+fn fill(request: Request) -> impl FnOnce(&mut Request) {
+    |slot| *slot = request
+}
+
 struct Rig {
     session: Session,
     now: Instant,
@@ -39,7 +44,7 @@ impl Rig {
     }
 
     fn submit(&mut self, lines: &str) -> CallId {
-        self.session.submit(request(lines, PATIENT), Waker::noop()).unwrap()
+        self.session.submit(fill(request(lines, PATIENT)), Waker::noop()).unwrap()
     }
 
     fn pass(&mut self, time: Duration) -> Result<()> {
@@ -63,7 +68,7 @@ impl Rig {
     }
 
     fn reply(&mut self, id: u32, int: i64) -> Result<()> {
-        self.session.deliver(id, Reply { value: Value::Int(int), hot: false })
+        self.session.deliver(Arrival { id, hot: false, body: Body::Other(Value::Int(int)) })
     }
 
     fn result(&mut self, call: CallId) -> Poll<Result<Value>> {
@@ -163,17 +168,17 @@ fn while_the_server_is_down_patient_calls_wait_and_others_fail() {
     let mut rig = Rig::new(config());
     let hasty = || request("GET a", Patience { fail_fast: true, ..PATIENT });
     let (patient, first) =
-        (rig.submit("INCR a"), rig.session.submit(hasty(), Waker::noop()).unwrap());
+        (rig.submit("INCR a"), rig.session.submit(fill(hasty()), Waker::noop()).unwrap());
     let down = Error::Unreachable("there".into());
     rig.session.unreachable(down.clone());
     assert_eq!(rig.result(first), Poll::Ready(Err(down.clone())));
-    assert_eq!(rig.session.submit(hasty(), Waker::noop()).unwrap_err(), down);
+    assert_eq!(rig.session.submit(fill(hasty()), Waker::noop()).unwrap_err(), down);
     rig.pass(Duration::ZERO).unwrap();
     assert_eq!(rig.result(patient), Poll::Pending);
     rig.pass(5 * SECOND).unwrap();
     assert_eq!(rig.result(patient), Poll::Ready(Err(down)));
     rig.session.connected();
-    assert!(rig.session.submit(hasty(), Waker::noop()).is_ok());
+    assert!(rig.session.submit(fill(hasty()), Waker::noop()).is_ok());
 }
 
 #[test]
@@ -181,7 +186,8 @@ fn the_queue_is_bounded_in_calls_and_in_bytes() {
     for config in [config().max_pending_calls(2), config().max_pending_bytes(30)] {
         let mut rig = Rig::new(config);
         let (first, _) = (rig.submit("GET a"), rig.submit("GET b"));
-        let third = |rig: &mut Rig| rig.session.submit(request("GET c", PATIENT), Waker::noop());
+        let third =
+            |rig: &mut Rig| rig.session.submit(fill(request("GET c", PATIENT)), Waker::noop());
         assert_eq!(third(&mut rig).unwrap_err(), Error::Overloaded);
         let id = rig.flush()[0].0;
         rig.reply(id, 0).unwrap();
@@ -204,7 +210,7 @@ fn random_histories_keep_the_promises() {
             match if ending { 7 } else { rng.u8(..10) } {
                 0..=2 => {
                     let line = format!("{} {number}", if rng.bool() { "GET" } else { "INCR" });
-                    let call = rig.session.submit(request(&line, PATIENT), Waker::noop());
+                    let call = rig.session.submit(fill(request(&line, PATIENT)), Waker::noop());
                     live.extend(call.map(|call| (call, number)));
                 }
                 3 => {
@@ -284,7 +290,13 @@ fn frame(value: &[Item], data: &[u8]) -> Vec<u8> {
 fn receive(inbox: &mut Inbox, bytes: &[u8]) -> Result<Vec<(u32, Reply)>> {
     let mut replies = Vec::new();
     inbox.space().extend_from_slice(bytes);
-    inbox.decode(&mut replies).map(|()| replies)
+    let reply =
+        |Arrival { id, hot, body }: Arrival<'_>| (id, Reply { value: body.into_value(), hot });
+    inbox.decode(|arrivals| {
+        replies.extend(arrivals.into_iter().map(reply));
+        Ok(())
+    })?;
+    Ok(replies)
 }
 
 #[test]
@@ -330,24 +342,39 @@ fn pauses_grow_to_a_limit_and_start_over_after_a_good_connection() {
     assert_eq!(backoff.after(SECOND), Duration::ZERO);
 }
 
+impl Clock for Instant {
+    fn now(&self) -> Instant {
+        *self
+    }
+
+    fn latest(&self) -> Instant {
+        *self + SECOND / 4
+    }
+}
+
 fn stamp(near: &NearCache, key: &[u8], now: Instant) -> Stamp {
     near.heat(key, now);
-    let Lookup::Refill(stamp) = near.lookup(key, || now) else { panic!("expected a refill") };
+    let Lookup::Refill(stamp) = near.lookup(key, &now, Stored::clone) else {
+        panic!("expected a refill")
+    };
     stamp
 }
 
 fn is_hit(near: &NearCache, key: &[u8], now: Instant) -> bool {
-    matches!(near.lookup(key, || now), Lookup::Hit(_))
+    matches!(near.lookup(key, &now, Stored::clone), Lookup::Hit(_))
 }
 
 #[test]
 fn a_copy_is_as_old_as_its_request_and_ends_with_its_key() {
     let (near, now) = (NearCache::new(10 * SECOND, 1 << 20), Instant::now());
-    assert_eq!(near.lookup(b"a", || now), Lookup::Cold);
+    assert_eq!(near.lookup(b"a", &now, Stored::clone), Lookup::Cold);
     for (key, expires, end) in [(b"a", None, 10), (b"b", Some(now + 3 * SECOND), 3)] {
         let stored = Stored { value: Some("v".into()), expires };
         near.fill(key, stamp(&near, key, now), &stored);
-        assert_eq!(near.lookup(key, || now + (end - 1) * SECOND), Lookup::Hit(stored));
+        assert_eq!(
+            near.lookup(key, &(now + (end - 1) * SECOND), Stored::clone),
+            Lookup::Hit(stored)
+        );
         assert!(!is_hit(&near, key, now + end * SECOND));
     }
 }
@@ -377,4 +404,50 @@ fn the_near_cache_is_bounded_and_makes_room_for_new_keys() {
     };
     assert_eq!((0..100).filter(|&key| keep(key, now)).count(), 9);
     assert!(keep(200, now + SECOND));
+}
+
+#[test]
+fn a_threads_own_copies_follow_their_cache_and_no_other() {
+    let (caches, now) = ([(); 2].map(|()| NearCache::new(SECOND, 1 << 20)), Instant::now());
+    let keys = || (0..=u8::MAX).map(|key| [key]);
+    let stamps =
+        caches.each_ref().map(|near| Vec::from_iter(keys().map(|key| stamp(near, &key, now))));
+    for round in 0..4 {
+        let (near, stamps) = (&caches[round / 2], &stamps[round / 2]);
+        let stored =
+            |[key]: [u8; 1]| Stored { value: Some(vec![key, round as u8].into()), expires: None };
+        keys().zip(stamps).for_each(|(key, &stamp)| near.fill(&key, stamp, &stored(key)));
+        for key in keys().chain(keys()) {
+            assert_eq!(near.lookup(&key, &now, Stored::clone), Lookup::Hit(stored(key)));
+        }
+    }
+}
+
+#[test]
+fn a_reused_slot_keeps_nothing_of_its_last_call() {
+    let mut rig = Rig::new(config());
+    let cancelled = rig.submit("SET a 1");
+    let id = rig.flush()[0].0;
+    rig.reply(id, 1).unwrap();
+    rig.session.cancel(cancelled);
+    for (key, value, hot) in [("long", "first", true), ("k", "", false)] {
+        let get = |slot: &mut Request| slot.become_get(key.as_bytes(), PATIENT);
+        let call = rig.session.submit(get, Waker::noop()).unwrap();
+        let [(id, line)] = rig.flush().try_into().unwrap();
+        assert_eq!(line, format!("GET {key}"));
+        rig.session.deliver(Arrival { id, hot, body: Body::Short(value.as_bytes()) }).unwrap();
+        let reply = Reply { value: Value::Bytes(value.into()), hot };
+        assert_eq!(rig.session.poll(call, Waker::noop()), Poll::Ready(Ok(reply)));
+    }
+}
+
+#[test]
+fn near_its_end_one_reader_renews_a_copy_and_the_others_use_it() {
+    let (near, now) = (NearCache::new(SECOND, 1 << 20), Instant::now());
+    near.fill(b"a", stamp(&near, b"a", now), &Stored::default());
+    let hit_after = |millis| is_hit(&near, b"a", now + Duration::from_millis(millis));
+    assert_eq!(
+        [0, 700, 800, 800, 999, 1000].map(hit_after),
+        [true, true, false, true, true, false]
+    );
 }

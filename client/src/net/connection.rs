@@ -80,12 +80,15 @@ impl<S: Socket> Connection<S> {
         while !self.outbox.is_empty() {
             poll_fn(|cx| self.poll_send(cx)).await?;
         }
-        let mut replies = Vec::new();
+        let mut reply = None;
         loop {
             poll_fn(|cx| self.poll_receive(cx)).await?;
-            self.inbox.decode(&mut replies)?;
-            if let Some((_, reply)) = replies.pop() {
-                return reply.value.into_done();
+            self.inbox.decode(|mut arrivals| {
+                reply = arrivals.pop().map(|arrival| arrival.body.into_value()).or(reply.take());
+                Ok(())
+            })?;
+            if let Some(reply) = reply {
+                return reply.into_done();
             }
         }
     }

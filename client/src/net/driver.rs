@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::link::Link;
 use super::{Executor, Node, Socket, Timer};
 use crate::machine::Backoff;
-use crate::{Config, Error, Reply, Result};
+use crate::{Config, Error, Result};
 
 /// The most callers woken at once. Their next calls are sent before more are woken, so that the
 /// server works on those while the others run.
@@ -18,16 +18,20 @@ const WAKE_BATCH: usize = 128;
 /// The most rounds of reading and writing before other tasks get a turn.
 const ROUNDS: usize = 16;
 
-/// Holds a core's link open. When it is dropped, as by a runtime that shuts down, the node's calls
+/// Holds a link open. When it is dropped before that is closed, as by a runtime that shuts down, the node's calls
 /// fail rather than wait for a driver that is gone.
-pub(super) struct Driver {
+pub(crate) struct Driver {
     node: Arc<Node>,
     core: usize,
+    link: Arc<Link>,
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.node.close();
+        let closed = self.link.lock().session.is_closed();
+        if !closed {
+            self.node.close();
+        }
     }
 }
 
@@ -41,22 +45,23 @@ pub(super) async fn connect<S: Socket>(
     let (connection, welcome) = Connection::<S>::open(&config, None).await?;
     let node = Node::new(config, executor, welcome.core);
     node.adopt(&welcome.routing);
-    let driver = Driver::new(Arc::clone(&node), welcome.core.into());
+    let core = welcome.core.into();
+    let driver = Driver::new(Arc::clone(&node), core, Arc::clone(node.link(core)));
     Ok((node, driver.keep_connected(Some(connection))))
 }
 
 impl Driver {
-    pub fn new(node: Arc<Node>, core: usize) -> Self {
-        Self { node, core }
+    pub fn new(node: Arc<Node>, core: usize, link: Arc<Link>) -> Self {
+        Self { node, core, link }
     }
 
-    /// Runs until the node is closed.
+    /// Runs until the link is closed.
     pub async fn run<S: Socket>(self) {
         self.keep_connected::<S>(None).await;
     }
 
     async fn keep_connected<S: Socket>(self, mut first: Option<Connection<S>>) {
-        let link = self.node.link(self.core);
+        let link = &*self.link;
         let (mut backoff, mut pause) = (Backoff::new(fastrand::Rng::new()), Duration::ZERO);
         loop {
             let attempt = match first.take() {
@@ -133,7 +138,6 @@ struct Pump<'a, S: Socket> {
     link: &'a Link,
     connection: Connection<S>,
     alarm: Alarm<S::Timer>,
-    replies: Vec<(u32, Reply)>,
     woken: Vec<Waker>,
     /// The other ready tasks have had their turn to add calls to the next frame.
     gathered: bool,
@@ -150,17 +154,8 @@ enum Round {
 
 impl<'a, S: Socket> Pump<'a, S> {
     fn new(link: &'a Link, connection: Connection<S>) -> Self {
-        let (alarm, replies, woken) = (Alarm(None), Vec::new(), Vec::new());
-        Self {
-            link,
-            connection,
-            alarm,
-            replies,
-            woken,
-            gathered: false,
-            blocked: false,
-            heard: false,
-        }
+        let (alarm, woken) = (Alarm(None), Vec::new());
+        Self { link, connection, alarm, woken, gathered: false, blocked: false, heard: false }
     }
 
     async fn run(mut self) -> Error {
@@ -186,8 +181,12 @@ impl<'a, S: Socket> Pump<'a, S> {
     fn round(&mut self, cx: &mut Context<'_>) -> Result<Round> {
         // Reading comes first, so that no write is sent into a connection known to be closed.
         let received = self.connection.poll_receive(cx)?.is_ready();
-        let decoded =
-            if received { self.connection.inbox.decode(&mut self.replies) } else { Ok(()) };
+        if received {
+            self.connection.inbox.decode(|arrivals| {
+                let session = &mut self.link.lock().session;
+                arrivals.into_iter().try_for_each(|arrival| session.deliver(arrival))
+            })?;
+        }
         self.heard |= received;
 
         let now = Instant::now();
@@ -199,8 +198,6 @@ impl<'a, S: Socket> Pump<'a, S> {
         if std::mem::take(&mut self.heard) {
             session.heard(now);
         }
-        self.replies.drain(..).try_for_each(|(id, reply)| session.deliver(id, reply))?;
-        decoded?;
         session.tick(now)?;
 
         // A lone call goes at once. One that has company waits for the tasks that are ready to

@@ -78,8 +78,7 @@ impl Executor for Glommio {
         Box::pin(async { _ = rung.await })
     }
 
-    fn drive(&self, node: Arc<Node>, core: usize) {
-        let driver = Driver::new(node, core);
+    fn drive(&self, driver: Driver) {
         self.at_home(|| driver.run::<Stream>());
     }
 }

@@ -1,13 +1,12 @@
 //! Where callers and a driver meet: a session behind a lock.
 
 use std::mem;
-use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use crate::machine::{CallId, Request, Session};
-use crate::{Config, Reply, Result};
+use crate::{Config, Error, Reply, Result};
 
 #[derive(Debug)]
 pub(crate) struct Link(Mutex<LinkState>);
@@ -39,6 +38,28 @@ impl Link {
         result
     }
 
+    /// See [`Session::submit`].
+    #[inline]
+    pub fn submit(&self, fill: impl FnOnce(&mut Request), waker: &Waker) -> Result<CallId> {
+        let mut state = self.lock();
+        let call = state.session.submit(fill, waker)?;
+        let driver = state.driver.take();
+        drop(state);
+        driver.into_iter().for_each(Waker::wake);
+        Ok(call)
+    }
+
+    /// See [`Session::poll`].
+    #[inline(always)]
+    pub fn poll(&self, call: CallId, waker: &Waker) -> Poll<Result<Reply>> {
+        self.lock().session.poll(call, waker)
+    }
+
+    /// See [`Session::retract`].
+    pub fn retract(&self, call: CallId) -> Option<Error> {
+        self.lock().session.retract(call)
+    }
+
     pub(super) fn close(&self) {
         let driver = self.update(|state| {
             state.session.close();
@@ -48,38 +69,25 @@ impl Link {
     }
 }
 
-/// One request, from its first poll to its reply. Dropping it cancels the call.
+/// One request, from its submission to its reply. Dropping it cancels the call.
 #[derive(Debug)]
 pub(crate) struct Exchange<'a> {
     link: &'a Link,
-    request: Option<Request>,
     call: Option<CallId>,
 }
 
 impl<'a> Exchange<'a> {
     #[inline]
-    pub fn new(link: &'a Link, request: Request) -> Self {
-        Self { link, request: Some(request), call: None }
+    pub fn begin(link: &'a Link, fill: impl FnOnce(&mut Request), waker: &Waker) -> Result<Self> {
+        Ok(Self { link, call: Some(link.submit(fill, waker)?) })
     }
-}
 
-impl Future for Exchange<'_> {
-    type Output = Result<Reply>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = self.link.lock();
-        if let Some(call) = self.call {
-            let result = state.session.poll(call, cx.waker());
-            self.call.take_if(|_| result.is_ready());
-            return result;
-        }
-        let request = self.request.take().expect("an exchange was polled after its end");
-        self.call = Some(state.session.submit(request, cx.waker())?);
-        let driver = state.driver.take();
-        drop(state);
-        driver.into_iter().for_each(Waker::wake);
-        Poll::Pending
+    #[inline(always)]
+    pub fn poll(&mut self, waker: &Waker) -> Poll<Result<Reply>> {
+        let call = self.call.expect("an exchange was polled after its end");
+        let result = self.link.poll(call, waker);
+        self.call.take_if(|_| result.is_ready());
+        result
     }
 }
 

@@ -4,6 +4,7 @@ mod connection;
 mod driver;
 #[cfg(feature = "glommio")]
 pub(crate) mod glommio;
+mod lines;
 mod link;
 mod node;
 #[cfg(feature = "tokio")]
@@ -11,12 +12,13 @@ pub(crate) mod tokio;
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::BytesMut;
 
+use driver::Driver;
+pub(crate) use lines::Line;
 pub(crate) use link::{Exchange, Link};
 pub(crate) use node::Node;
 
@@ -50,6 +52,5 @@ pub(crate) trait Executor: Send + Sync {
 
     fn sleep_until(&self, deadline: Instant) -> Task;
 
-    /// Starts the driver for one of `node`'s cores.
-    fn drive(&self, node: Arc<Node>, core: usize);
+    fn drive(&self, driver: Driver);
 }

@@ -68,8 +68,8 @@ impl Executor for Tokio {
         <Pin<Box<Sleep>>>::at(deadline)
     }
 
-    fn drive(&self, node: Arc<Node>, core: usize) {
-        self.runtime.spawn(Driver::new(node, core).run::<TcpStream>());
+    fn drive(&self, driver: Driver) {
+        self.runtime.spawn(driver.run::<TcpStream>());
     }
 }
 

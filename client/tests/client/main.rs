@@ -13,3 +13,4 @@ mod proxy;
 mod sorted_sets;
 mod support;
 mod takeover;
+mod waiting;
