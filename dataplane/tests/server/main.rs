@@ -8,6 +8,7 @@ mod applications;
 mod bad_input;
 mod blocking;
 mod commands;
+mod copies;
 mod crash;
 mod differential;
 mod hot;

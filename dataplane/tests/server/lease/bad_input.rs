@@ -103,3 +103,18 @@ fn the_keys_under_lease_are_bounded_and_their_room_comes_back() {
     stage.await_census(0, 0);
     stage.holder("k");
 }
+
+#[test]
+fn a_key_of_another_type_is_an_error_for_callers_and_for_waiters() {
+    everywhere(|stage| {
+        let (mut holder, lease) = stage.holder("k");
+        let mut waiter = stage.waiter("k");
+        holder.run_all(&["RPUSH k a", "EXPIRE k 600"]);
+        assert!(waiter.read().error().starts_with("WRONGTYPE "));
+        assert_void(&mut holder, "k", &lease);
+        for line in ["LEASE.GET k", "LEASE.GET k REFRESH 700000"] {
+            assert!(waiter.run(line).error().starts_with("WRONGTYPE "), "{line}");
+        }
+        assert_eq!((stage.census(), holder.run("LLEN k").integer()), ((0, 0), 1));
+    });
+}
