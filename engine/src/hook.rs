@@ -133,8 +133,8 @@ impl Hook {
     }
 
     #[inline]
-    pub fn is_copied(&self, db: Db, key: Key<'_>) -> bool {
-        self.interests.find(key.hash, |other| other.key.is(db, key)).is_some_and(|it| it.copied)
+    pub fn is_copied(&self, key: Key<'_>) -> bool {
+        self.interests.find(key.hash, |it| it.copied && it.key.is(it.key.db(), key)).is_some()
     }
 
     #[inline]

@@ -224,7 +224,7 @@ impl View<'_> {
         shard.is_some_and(|shard| match call.resolved.route {
             Route::Shard(_) => {
                 let mut positions = call.resolved.command.keys.positions(call.args);
-                positions.any(|at| shard.is_copied(self.db, call.key_at(at)))
+                positions.any(|at| shard.is_copied(call.key_at(at)))
             }
             Route::Pieces | Route::Home => true,
         })

@@ -218,7 +218,7 @@ mod tests {
         let (mut copies, mut owner, key) = (Copies::new(), Shard::in_memory(), Key::new(b"k"));
         let fetches = (0..5_000).filter(|&now| {
             read(&mut copies, &mut owner, b"k", now);
-            let fetched = owner.is_copied(0, key);
+            let fetched = owner.is_copied(key);
             owner.put(0, key, b"v"[..].into(), Expiry::Never);
             fetched
         });

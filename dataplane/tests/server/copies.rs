@@ -114,3 +114,26 @@ fn a_key_that_copies_serve_stays_hot() {
         periods == 15
     });
 }
+
+#[test]
+fn a_move_into_a_copied_key_of_another_database_keeps_the_order() {
+    let server = Server::start(2, Engine::Memory);
+    let [mut mover, mut reader, _third, mut writer] = clients(&server);
+    let [key, near, long] = ["key", "near", "long"].map(|name| tag(0) + name);
+    let (far, read) = (tag(1), format!("EXISTS {key}"));
+    mover.run_all(&[format!("SET {key} v"), format!("SET {long} {}", "x".repeat(4000))]);
+    reader.run_all(&["SELECT 1", &format!("HOT.MARK KEY {key}")]);
+    from_a_copy(&mut reader, &read);
+
+    // The first command keeps the owner from seeing the MSET until it has run the other two.
+    let slow = format!("LCS {long} {long} LEN");
+    mover.send_lines(&[slow, format!("MOVE {key} 1"), format!("EXISTS {near}")]);
+    thread::sleep(Duration::from_millis(10));
+    writer.send_lines(&[format!("MSET {near} 1 {far} 1")]);
+    wait_until("the MSET", || {
+        reader.run_all(&["SELECT 0", &format!("EXISTS {far}"), "SELECT 1"])[1].integer() == 1
+    });
+    let saw_the_move = reader.run(&read).integer() == 1;
+    let move_came_first = mover.read_many(3)[2].integer() == 0;
+    assert!(saw_the_move || !move_came_first);
+}

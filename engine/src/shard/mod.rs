@@ -366,10 +366,11 @@ impl Shard {
         (self.get(db, key).cloned(), self.hook.guard_copy(db, key))
     }
 
-    /// Whether a copy of this key may be in use.
+    /// Whether a copy of this key may be in use, in any database: some commands write the key that
+    /// they name in another than the selected one.
     #[inline]
-    pub fn is_copied(&self, db: Db, key: Key<'_>) -> bool {
-        self.hook.is_copied(db, key)
+    pub fn is_copied(&self, key: Key<'_>) -> bool {
+        self.hook.is_copied(key)
     }
 
     /// Whether a copy of any key may be in use.
