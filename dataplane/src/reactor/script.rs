@@ -209,6 +209,10 @@ impl Reactor {
         if let Some(session) = session {
             connection.session = *session;
         }
+        if is_loan {
+            // It may have taken a lease, which a script can do only with all shards.
+            connection.session.known_to = ShardSet::all(self.node.cores.len());
+        }
         connection.needs_all_shards = ran == Ran::Deferred;
         if ran == Ran::Deferred {
             reply.truncate(mark);

@@ -311,6 +311,10 @@ impl Reactor {
         if session.monitoring {
             self.node.monitors.set(address, false);
         }
+        if self.node.cores.len() == 1 {
+            // Here a script needs no loan to take a lease, so it leaves no trace in the session.
+            session.known_to.insert(0);
+        }
         for shard in session.known_to.iter() {
             self.send(shard, Mail::Chore(Chore::Forget(address.client)));
         }

@@ -100,3 +100,16 @@ fn a_caller_that_wants_no_reply_gets_none_later() {
         assert_eq!(stage.census(), (1, 0));
     });
 }
+
+#[test]
+fn a_lease_that_a_script_took_ends_with_its_connection() {
+    everywhere(|stage| {
+        let script = "return redis.call('lease.get',KEYS[1],'term',600000)";
+        let mut holder = stage.link();
+        holder.send_commands([vec!["EVAL", script, "1", "k"]]);
+        token(&holder.read());
+        let mut heir = stage.waiter("k");
+        drop(holder);
+        token(&heir.read());
+    });
+}
