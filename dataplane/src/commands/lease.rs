@@ -127,10 +127,13 @@ fn set(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         }
         Some(_) => return Err(CommandError::Syntax),
     };
-    as_holder(view, call, reply, |partition, key, _| {
-        partition.data.put(key.db(), key.key(), call.args.at(3).into(), expiry);
-        partition.settle_writes();
-    })
+    let mut held = false;
+    as_holder(view, call, reply, |_, _, _| held = true)?;
+    if held {
+        view.store(call.key(), call.args.at(3).into(), expiry, "set");
+        view.partition(call.key()).settle_writes();
+    }
+    Ok(())
 }
 
 fn fail(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {

@@ -182,3 +182,16 @@ fn a_value_that_a_waiter_has_seen_survives_a_kill() {
         assert_eq!(server.client().run("GET k"), Value::bulk("v"));
     }
 }
+
+#[test]
+fn a_store_is_announced_as_a_set_is() {
+    let server = Server::start(3, Engine::Memory);
+    let (mut holder, mut listener) = (server.client(), server.client());
+    holder.run("CONFIG SET notify-keyspace-events KA");
+    listener.run("SUBSCRIBE __keyspace@0__:k");
+    let lease = token(&holder.run(&ask("k")));
+    holder.run_all(&["LEASE.SET k void v", &format!("LEASE.SET k {lease} v PX 600000"), "DEL k"]);
+    for event in ["set", "expire", "del"] {
+        assert_eq!(listener.read().items()[2].text(), event);
+    }
+}
