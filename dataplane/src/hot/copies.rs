@@ -14,6 +14,9 @@ const MAX_BYTES: usize = 64 << 20;
 const MAX_ROW_BYTES: usize = MAX_BYTES / 4;
 /// Nor is a larger collection, which the owner would have to copy part by part.
 const MAX_COLLECTION_BYTES: usize = 512 << 10;
+/// A collection is copied once it has been read once for every so many of its bytes. Otherwise a
+/// mark over many of them would make the owner copy a whole one for each stray read.
+const BYTES_PER_READ: usize = 4 << 10;
 /// Cores read the clock at slightly different moments, so a copy ends this long before its key.
 const EXPIRY_MARGIN_MS: Millis = 2;
 /// A copy that served fewer reads than this cost more than it saved.
@@ -24,20 +27,43 @@ const IDLE_MS: Millis = 5_000;
 /// The same, while more than half of the room is taken.
 const CROWDED_IDLE_MS: Millis = 100;
 
+/// What the owner is asked for.
+pub struct Wanted {
+    key: OwnedKey,
+    /// Whether it has had the reads that the owner last asked for.
+    is_earned: bool,
+}
+
 /// What the owner sends back.
 pub struct Fetched {
     key: OwnedKey,
-    /// The row, or its absence. Nothing at all if it is too large.
-    copy: Option<(Option<Row>, Tripwire)>,
+    offer: Offer,
+}
+
+enum Offer {
+    /// The row, or its absence.
+    Copy(Option<Row>, Tripwire),
+    /// Ask again after this many reads.
+    After(usize),
+    TooLarge,
 }
 
 impl Fetched {
     /// Copies a key of `shard`. The result must wait for the shard's gate.
-    pub fn from(shard: &mut Shard, key: OwnedKey) -> Self {
-        let fits = shard.get(key.db(), key.key()).is_none_or(|row| {
-            row.footprint() <= row.string().map_or(MAX_COLLECTION_BYTES, |_| MAX_ROW_BYTES)
-        });
-        Self { copy: fits.then(|| shard.copy(key.db(), key.key())), key }
+    pub fn from(shard: &mut Shard, Wanted { key, is_earned }: Wanted) -> Self {
+        let row = shard.get(key.db(), key.key());
+        let offer = match row.map(|row| (row.footprint(), row.string().is_ok())) {
+            Some((bytes, true)) if bytes > MAX_ROW_BYTES => Offer::TooLarge,
+            Some((bytes, false)) if bytes > MAX_COLLECTION_BYTES => Offer::TooLarge,
+            Some((bytes, false)) if bytes > BYTES_PER_READ && !is_earned => {
+                Offer::After(bytes / BYTES_PER_READ)
+            }
+            _ => {
+                let (row, wire) = shard.copy(key.db(), key.key());
+                Offer::Copy(row, wire)
+            }
+        };
+        Self { key, offer }
     }
 }
 
@@ -49,6 +75,8 @@ enum State {
     },
     /// Not to be fetched again before this time.
     Resting(Millis),
+    /// Not to be fetched again before this many more reads.
+    Earning(usize),
 }
 
 struct Entry {
@@ -61,6 +89,23 @@ struct Entry {
 }
 
 impl Entry {
+    /// Notes a read that had to go to the owner, and says whether to ask for a copy now.
+    fn missed(&mut self, now: Millis, is_hot: impl FnOnce() -> bool) -> Option<Wanted> {
+        let is_earned = match &mut self.state {
+            State::Resting(until) if now >= *until => false,
+            State::Earning(..=1) => true,
+            State::Earning(reads) => {
+                *reads -= 1;
+                return None;
+            }
+            _ => return None,
+        };
+        is_hot().then(|| {
+            self.state = State::Fetching;
+            Wanted { key: self.key.clone(), is_earned }
+        })
+    }
+
     fn rest(&mut self, rows: &mut Shard, now: Millis) {
         rows.remove(self.key.db(), self.key.key());
         self.rest_ms = match self.hits {
@@ -77,7 +122,7 @@ pub struct Copies {
     /// The copied rows, in the form that handlers read. Its clock stands still.
     pub rows: [Option<Box<Partition>>; 1],
     /// Keys to ask for, each with its owner.
-    pub wanted: Vec<(usize, OwnedKey)>,
+    pub wanted: Vec<(usize, Wanted)>,
     pub hits: u64,
     /// When the first of the copies found since this was last reset runs out.
     pub found_until: Millis,
@@ -126,9 +171,9 @@ impl Copies {
         {
             entry.rest(shard(&mut self.rows), now);
         }
-        if matches!(entry.state, State::Resting(until) if now >= until) && is_hot() {
-            entry.state = State::Fetching;
-            self.wanted.push((owner, entry.key.clone()));
+        if !matches!(entry.state, State::Held { .. }) {
+            self.wanted.extend(entry.missed(now, is_hot).map(|wanted| (owner, wanted)));
+            return None;
         }
         let State::Held { wire, until } = &entry.state else { return None };
         self.found_until = self.found_until.min(*until);
@@ -140,20 +185,21 @@ impl Copies {
         let len = key.key().bytes.len();
         if self.entries.len() < MAX_COPIES && self.bytes() + len <= MAX_BYTES {
             self.key_bytes += len;
-            self.wanted.push((owner, key.clone()));
+            self.wanted.push((owner, Wanted { key: key.clone(), is_earned: false }));
             let entry = Entry { key, state: State::Fetching, hits: 0, rest_ms: 0, last_read: now };
             self.entries.insert_unique(entry.key.key().hash, entry, |it| it.key.key().hash);
         }
     }
 
     /// Takes in what the owner sent.
-    pub fn install(&mut self, Fetched { key, copy }: Fetched, now: Millis) {
+    pub fn install(&mut self, Fetched { key, offer }: Fetched, now: Millis) {
         let room = MAX_BYTES.saturating_sub(self.bytes());
         let entry = self.entries.find_mut(key.key().hash, |it| it.key == key);
         let entry = entry.expect("an entry stays while it is being fetched");
-        entry.state = match copy {
-            Some((None, wire)) => State::Held { wire, until: Millis::MAX },
-            Some((Some(row), wire)) if row.footprint() <= room => {
+        entry.state = match offer {
+            Offer::After(reads) => State::Earning(reads),
+            Offer::Copy(None, wire) => State::Held { wire, until: Millis::MAX },
+            Offer::Copy(Some(row), wire) if row.footprint() <= room => {
                 let until =
                     row.next_deadline().unwrap_or(Millis::MAX).saturating_sub(EXPIRY_MARGIN_MS);
                 shard(&mut self.rows).restore(key.db(), row);
@@ -189,6 +235,7 @@ impl Copies {
 #[cfg(test)]
 mod tests {
     use heatsink_engine::Expiry;
+    use heatsink_engine::collection::{Changes, set::Set};
 
     use super::*;
 
@@ -223,6 +270,20 @@ mod tests {
             fetched
         });
         assert!((5..20).contains(&fetches.count()));
+    }
+
+    #[test]
+    fn a_large_collection_is_copied_only_once_its_reads_pay_for_that() {
+        let (mut copies, mut owner, key) = (Copies::new(), Shard::in_memory(), Key::new(b"k"));
+        let fill = |set: &mut Set, changes: &mut Changes<'_>| {
+            (0..=255).for_each(|member| _ = set.insert(&[member; 1000], changes));
+        };
+        owner.edit_or_create(0, key, fill).unwrap();
+        let price = owner.get(0, key).unwrap().footprint() / BYTES_PER_READ;
+        for _ in 0..=price {
+            assert!(!owner.is_copied(key) && !read(&mut copies, &mut owner, b"k", 0));
+        }
+        assert!(price > 60 && read(&mut copies, &mut owner, b"k", 0));
     }
 
     #[test]

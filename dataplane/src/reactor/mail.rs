@@ -3,7 +3,6 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use heatsink_engine::OwnedKey;
 use heatsink_engine::storage::Seq;
 
 use super::Reactor;
@@ -11,7 +10,7 @@ use super::commit::Release;
 use super::connection::Connection;
 use super::part::Part;
 use crate::commands::View;
-use crate::hot::Fetched;
+use crate::hot::{Fetched, Wanted};
 use crate::node::{Address, ClientCard};
 use crate::partition::{Answer, Caller, Partition};
 use crate::pubsub::{HOT_CHANNEL, Kind};
@@ -50,7 +49,7 @@ pub enum Mail {
 /// Mail that needs the core's shard, and so waits while that is lent.
 pub enum Chore {
     /// Another core wants copies of these keys.
-    Fetch { core: usize, keys: Vec<OwnedKey> },
+    Fetch { core: usize, keys: Vec<Wanted> },
     /// This client has gone.
     Forget(u64),
 }

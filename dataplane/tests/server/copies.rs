@@ -40,7 +40,11 @@ fn a_copy_of_each_type_answers_as_its_owner_does_and_ends_with_a_write() {
         ("RPUSH K #", "LSET K 1 x", "LRANGE K 0 -1; LLEN K; LINDEX K -1; LPOS K 2; SORT_RO K"),
         ("SADD K m#", "SREM K m1", "SISMEMBER K m1; SCARD K; SMISMEMBER K m2 x"),
         ("ZADD K # m#", "ZINCRBY K 9 m1", "ZRANGE K 0 -1 WITHSCORES; ZRANK K m2; ZCOUNT K 1 2"),
-        ("HSET K f# #", "HEXPIRE K 900 FIELDS 1 f1", "HEXPIRETIME K FIELDS 1 f1; HGET K f2; HLEN K"),
+        (
+            "HSET K f# #",
+            "HEXPIRE K 900 FIELDS 1 f1",
+            "HEXPIRETIME K FIELDS 1 f1; HGET K f2; HLEN K",
+        ),
         ("XADD K 1-# f v", "XGROUP CREATE K g 0", "XINFO GROUPS K; XRANGE K - +; XLEN K"),
     ];
     let server = Server::start(2, Engine::Durable);
