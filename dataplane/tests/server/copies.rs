@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::harness::{Client, Engine, Launch, Server, Value, wait_until};
 
+/// The core, of two, that gets the first connection.
+const FIRST: usize = 1;
+
 /// A hash tag whose keys belong to `core` of two.
 fn tag(core: usize) -> String {
     let owner = |tag: &String| heatsink_wire::core_of(heatsink_wire::bucket(tag.as_bytes()), 2);
@@ -52,7 +55,7 @@ fn a_copy_of_each_type_answers_as_its_owner_does_and_ends_with_a_write() {
     owner.run("HOT.MARK NAMESPACE");
     for (number, (add, write, reads)) in types.into_iter().enumerate() {
         for len in [3, 600] {
-            let key = format!(" {}{number}:{len}", tag(0));
+            let key = format!(" {}{number}:{len}", tag(FIRST));
             let on_key = |line: &str| line.replacen(" K", &key, 1);
             let adds = (1..=len).map(|n| on_key(add).replace('#', &n.to_string()));
             owner.run_all(&adds.chain([on_key("EXPIRE K 900")]).collect::<Vec<_>>());
@@ -79,7 +82,7 @@ fn a_copy_never_shows_a_field_that_has_expired() {
     let [mut owner, mut reader] = clients(&server);
     owner.run("HOT.MARK NAMESPACE");
     for len in [2, 600] {
-        let key = format!("{}{len}", tag(0));
+        let key = format!("{}{len}", tag(FIRST));
         owner.run_all(&(0..len).map(|n| format!("HSET {key} {n} v")).collect::<Vec<_>>());
         let count = format!("HLEN {key}");
         owner.run(&format!("HPEXPIRE {key} 300 FIELDS 1 0"));
@@ -102,7 +105,7 @@ fn a_key_that_copies_serve_stays_hot() {
     let launch = Launch::new(2, Engine::Memory).with("hot-period-ms", 20);
     let server = launch.with("hot-requests-per-sec", 10).start();
     let [mut owner, mut reader] = clients(&server);
-    let read = format!("GET {}", tag(0));
+    let read = format!("GET {}", tag(FIRST));
     from_a_copy(&mut reader, &read);
     // The listed reads, many periods on, can only be those that the copy served.
     let mut periods = 0;
@@ -123,8 +126,8 @@ fn a_key_that_copies_serve_stays_hot() {
 fn a_move_into_a_copied_key_of_another_database_keeps_the_order() {
     let server = Server::start(2, Engine::Memory);
     let [mut mover, mut reader, _third, mut writer] = clients(&server);
-    let [key, near, long] = ["key", "near", "long"].map(|name| tag(0) + name);
-    let (far, read) = (tag(1), format!("EXISTS {key}"));
+    let [key, near, long] = ["key", "near", "long"].map(|name| tag(FIRST) + name);
+    let (far, read) = (tag(1 - FIRST), format!("EXISTS {key}"));
     mover.run_all(&[format!("SET {key} v"), format!("SET {long} {}", "x".repeat(4000))]);
     reader.run_all(&["SELECT 1", &format!("HOT.MARK KEY {key}")]);
     from_a_copy(&mut reader, &read);
