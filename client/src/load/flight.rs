@@ -46,7 +46,8 @@ impl Flight {
     }
 }
 
-/// The flights in the air. Each has a caller who leads it, or is one of a few refreshes.
+/// The flights in the air. Each has a caller who leads it or a request in the server, or is one
+/// of a few refreshes.
 #[derive(Debug, Default)]
 pub(crate) struct Flights {
     table: Mutex<Table>,

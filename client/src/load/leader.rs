@@ -13,7 +13,7 @@ use super::lease::{self, Ask, Lease, Settlement, Token, Turn};
 use super::{LoadError, LoadOptions, nesting};
 use crate::engine::Engine;
 use crate::machine::Patience;
-use crate::{NOT_FOUND, calls};
+use crate::{Error, NOT_FOUND, calls};
 
 /// A running load's lease is checked at least this often. Once a write has voided it, the callers
 /// in this process need not wait for a value that they cannot use.
@@ -43,24 +43,36 @@ impl Leader {
         refresh: Option<Duration>,
         loader: impl FnOnce() -> F,
     ) -> Result<Option<Bytes>, LoadError<E>> {
+        // A task asks, and keeps the flight open if this caller leaves. Those who follow then share
+        // the request that is parked already, and a lease that nobody takes is given back at once.
+        let (engine, (report, told)) = (Arc::clone(&self.engine), oneshot::channel());
+        engine.node.executor.spawn(Box::pin(async move {
+            let turn = self.ask(wait, refresh).await;
+            drop(report.send((turn, self)));
+        }));
+        let (turn, this) = told.await.map_err(|_| Error::Closed)?;
+        match turn {
+            Ok(Turn::Value(stored)) => Ok(calls::found(stored)),
+            Ok(Turn::Failed(message)) => Err(LoadError::OtherFailed(message)),
+            Ok(Turn::TimedOut) => Err(LoadError::WaitTimeout),
+            Ok(Turn::Load(lease)) => this.load(Some(lease), loader).await,
+            Err(error) if error.is_outage() && refresh.is_none() => this.load(None, loader).await,
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Asks the server, and ends the flight if the answer is a value or a failure.
+    async fn ask(&self, wait: Duration, refresh: Option<Duration>) -> Result<Turn, Error> {
         let (flights, flight) = (&self.engine.flights, &self.flight);
         let ask = Ask { key: flight.key.clone(), term: self.options.term, wait, refresh };
         let asked = flights.now();
-        match lease::ask(&self.engine, ask, self.patience).await {
-            Ok(Turn::Value(stored)) => {
-                let value = calls::found(stored);
-                flights.finish(flight, Ok(value.clone()), asked);
-                Ok(value)
-            }
-            Ok(Turn::Failed(message)) => {
-                flights.finish(flight, Err(Arc::clone(&message)), flights.now());
-                Err(LoadError::OtherFailed(message))
-            }
-            Ok(Turn::TimedOut) => Err(LoadError::WaitTimeout),
-            Ok(Turn::Load(lease)) => self.load(Some(lease), loader).await,
-            Err(error) if error.is_outage() && refresh.is_none() => self.load(None, loader).await,
-            Err(error) => Err(error.into()),
+        let turn = lease::ask(&self.engine, ask, self.patience).await?;
+        match &turn {
+            Turn::Value(stored) => flights.finish(flight, Ok(calls::found(stored.clone())), asked),
+            Turn::Failed(text) => flights.finish(flight, Err(Arc::clone(text)), flights.now()),
+            Turn::Load(_) | Turn::TimedOut => {}
         }
+        Ok(turn)
     }
 
     /// Runs `loader`, under a lease or, if the server is out of reach, for this process alone.

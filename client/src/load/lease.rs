@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
 
 use crate::engine::Engine;
 use crate::machine::Patience;
@@ -25,27 +24,20 @@ pub(super) struct Ask {
     pub refresh: Option<Duration>,
 }
 
-/// Asks for the value or the lease. The request runs as a task of its own, so that a lease which
-/// is granted to a caller who has left is given back at once.
+/// Asks for the value or the lease. If this is dropped, a lease may be granted to nobody.
 pub(super) async fn ask(engine: &Arc<Engine>, ask: Ask, patience: Patience) -> Result<Turn> {
-    let (report, turn) = oneshot::channel();
-    let asker = Arc::clone(engine);
-    engine.node.executor.spawn(Box::pin(async move {
-        let command = Command::read("LEASE.GET").arg(&ask.key);
-        let command = command.arg("TERM").millis(ask.term).arg("WAIT").millis(ask.wait);
-        let command = match ask.refresh {
-            Some(ahead) => command.arg("REFRESH").millis(ahead),
-            None => command,
-        };
-        let parked = Patience { timeout: patience.timeout + ask.wait, ..patience };
-        let reply = asker.send(command, parked).await;
-        let grant = |token| Lease {
-            token: Token { engine: asker, key: ask.key, token, patience },
-            held: true,
-        };
-        drop(report.send(reply.and_then(|reply| read_turn(reply.value, grant))));
-    }));
-    turn.await.unwrap_or(Err(Error::Closed))
+    let command = Command::read("LEASE.GET").arg(&ask.key);
+    let command = command.arg("TERM").millis(ask.term).arg("WAIT").millis(ask.wait);
+    let command = match ask.refresh {
+        Some(ahead) => command.arg("REFRESH").millis(ahead),
+        None => command,
+    };
+    let parked = Patience { timeout: patience.timeout + ask.wait, ..patience };
+    let reply = engine.send(command, parked).await?;
+    read_turn(reply.value, |token| Lease {
+        token: Token { engine: Arc::clone(engine), key: ask.key, token, patience },
+        held: true,
+    })
 }
 
 fn read_turn(reply: Value, grant: impl FnOnce(Bytes) -> Lease) -> Result<Turn> {

@@ -148,6 +148,23 @@ async fn waiters_that_leave_or_time_out_change_nothing_for_the_others() {
 }
 
 #[tokio::test]
+async fn callers_that_are_dropped_one_after_another_share_one_parked_request() {
+    let server = server(1);
+    let (here, there) = (connect(server.address()).await, connect(server.address()).await);
+    let (leader, origin) = (Leader::start(&here, options()).await, Origin::opened());
+    for _ in 0..20 {
+        let leaving = origin.callers(&there, 1, options()).remove(0);
+        settle(&there, "key").await;
+        leaving.abort();
+    }
+    let staying = origin.callers(&there, 5, options());
+    settle(&there, "key").await;
+    assert_eq!(stat(&there, "lease_waiters").await, 1);
+    _ = leader.finish(Err("down".into())).await;
+    all_get(staying, Err(LoadError::OtherFailed("down".into()))).await;
+}
+
+#[tokio::test]
 async fn a_loader_may_load_another_key_but_not_its_own() {
     let server = server(2);
     let (client, other) = (connect(server.address()).await, connect(server.address()).await);
