@@ -87,12 +87,13 @@ fn a_copy_never_shows_a_field_that_has_expired() {
         let count = format!("HLEN {key}");
         owner.run(&format!("HPEXPIRE {key} 300 FIELDS 1 0"));
         from_a_copy(&mut reader, &count);
-        // The server's clock has passed the deadline, whether or not the owner has noticed.
+        // A key of the reader's own core shows the time, whether or not the owner has looked.
         let deadline = owner.run(&format!("HPEXPIRETIME {key} FIELDS 1 0")).items()[0].integer();
+        let clock = tag(1 - FIRST);
+        reader.run(&format!("SET {clock} v PXAT {}", deadline.max(0) + 1));
         wait_until("the deadline", || {
-            let replies = reader.run_all(&["TIME", &count]);
-            let [seconds, micros] = [0, 1].map(|at| replies[0].items()[at].integer());
-            let is_over = seconds * 1000 + micros / 1000 > deadline;
+            let replies = reader.run_all(&[&format!("EXISTS {clock}"), &count]);
+            let is_over = replies[0].integer() == 0;
             assert!(!is_over || replies[1].integer() == len - 1, "{replies:?}");
             is_over
         });
