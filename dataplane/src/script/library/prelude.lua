@@ -206,4 +206,8 @@ local function load_library(chunk)
   return registered
 end
 
-return { globals = globals, environment = globals._G, load_library = load_library }
+-- Lua makes these messages where nothing catches an error, so it would end the process if it
+-- were refused the memory. It needs none for a string that exists.
+local messages = { "C stack overflow", "cannot resume non-suspended coroutine", "error in error handling" }
+
+return { globals = globals, environment = globals._G, load_library = load_library, messages = messages }

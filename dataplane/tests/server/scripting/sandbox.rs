@@ -62,6 +62,18 @@ fn misbehaving_scripts_get_errors_and_leave_no_trace() {
 }
 
 #[test]
+fn coroutines_that_nest_too_deeply_need_no_memory_to_fail() {
+    let server = Launch::new(1, Engine::Memory).with("script-maxmemory", "8mb").start();
+    let script = "local all, kept = {}
+        local function link(i) coroutine.yield() coroutine.resume(all[i + 1]) end
+        for i = 1, 250 do all[i] = coroutine.create(link) coroutine.resume(all[i], i) end
+        coroutine.resume(coroutine.create(function() while true do kept = {kept} end end))
+        coroutine.resume(all[1])
+        return 'alive'";
+    assert_eq!(eval(&mut server.client(), script), Value::bulk("alive"));
+}
+
+#[test]
 fn a_log_line_stays_one_line() {
     let mut server = Launch::new(1, Engine::Memory).start();
     eval(&mut server.client(), "redis.log(redis.LOG_WARNING, 'first\\n\\27[2J', 2)");
