@@ -84,7 +84,8 @@ pub fn open(stack: &mut Stack<'_>, env: &mut Env<'_>) {
         stack.set_field(all, library);
     }
     stack.push_builtin(Builtin::Guard);
+    stack.push_builtin(Builtin::BoundInsert);
     stack.push_null();
     stack.push_text(crate::commands::REDIS_VERSION);
-    assert!(stack.call(env, 4, None), "the prelude runs: {:?}", stack.last());
+    assert!(stack.call(env, 5, None), "the prelude runs: {:?}", stack.last());
 }

@@ -1,5 +1,5 @@
 -- Makes the sandbox. Scripts see only the tables that are built here.
-local natives, guard, null, version = ...
+local natives, guard, bound_insert, null, version = ...
 local base = natives.base
 local error, getmetatable, next, pcall, rawget = error, getmetatable, next, pcall, rawget
 local select, setmetatable, tostring, type = select, setmetatable, tostring, type
@@ -104,7 +104,7 @@ function string.gmatch(subject, pattern)
 end
 
 string.gfind = string.gmatch
-table.insert = guard(table.insert, writable)
+table.insert = guard(bound_insert(table.insert), writable)
 math.random, math.randomseed = base.random, base.randomseed
 getmetatable("").__metatable = freeze({ __index = freeze(string) })
 

@@ -243,6 +243,30 @@ unsafe extern "C-unwind" fn guard(state: *mut lua_State) -> c_int {
     1
 }
 
+/// `bound_insert(table.insert)` gives a function that refuses to shift more places than could be
+/// in use. Lua would walk up to 2^32 empty ones, and call no hook meanwhile.
+unsafe extern "C-unwind" fn bound_insert(state: *mut lua_State) -> c_int {
+    unsafe extern "C-unwind" fn insert(state: *mut lua_State) -> c_int {
+        const VALUE_BYTES: usize = 16;
+        // SAFETY: the upvalue is a C function that has none of its own, so it can run in this
+        // frame, which has no destructor.
+        unsafe {
+            if ffi::lua_gettop(state) == 3 && ffi::lua_type(state, 1) == ffi::LUA_TTABLE {
+                // Lua drops the upper bits too.
+                let position = ffi::lua_tointeger_(state, 2) as c_int;
+                let shifted = ffi::lua_objlen(state, 1).saturating_add_signed(-(position as isize));
+                if shifted > shared_of(state).used_bytes.get() / VALUE_BYTES {
+                    return ffi::luaL_argerror(state, 2, c"position out of bounds".as_ptr());
+                }
+            }
+            ffi::lua_tocfunction(state, ffi::lua_upvalueindex(1)).map_or(0, |inner| inner(state))
+        }
+    }
+    // SAFETY: only the prelude calls it, with one argument. This frame has no destructor.
+    unsafe { ffi::lua_pushcclosure(state, insert, 1) };
+    1
+}
+
 /// Indexes its first argument with its second, as Lua code would.
 unsafe extern "C-unwind" fn index(state: *mut lua_State) -> c_int {
     // SAFETY: both values exist after `lua_settop`, and this frame has no destructor.
@@ -286,6 +310,7 @@ pub enum Builtin {
     OpenString,
     OpenTable,
     Guard,
+    BoundInsert,
     Index,
     LocateError,
 }
@@ -298,6 +323,7 @@ impl Builtin {
             Self::OpenString => ffi::luaopen_string,
             Self::OpenTable => ffi::luaopen_table,
             Self::Guard => guard,
+            Self::BoundInsert => bound_insert,
             Self::Index => index,
             Self::LocateError => locate_error,
         }

@@ -59,6 +59,8 @@ fn misbehaving_scripts_get_errors_and_leave_no_trace() {
     refused("local function f() return (('a'):gsub('a', f)) end f()", "stack overflow");
     refused(&format!("return {}", "{".repeat(100_000)), "too many syntax levels");
     refused("return unpack({}, -2^31, 2^31 - 1)", "too many results");
+    refused("table.insert({}, -2^31, 1)", "out of bounds");
+    refused("table.insert({}, 2^31, 1)", "out of bounds");
 }
 
 #[test]
