@@ -35,7 +35,17 @@ impl Profile {
         }
         let key_at = match name {
             b"EVAL" | b"EVALSHA" | b"EVAL_RO" | b"EVALSHA_RO" | b"FCALL" | b"FCALL_RO" => 3,
-            b"OBJECT" | b"MEMORY" | b"BITOP" | b"MSETEX" => 2,
+            b"BLMPOP" | b"BZMPOP" => 3,
+            b"OBJECT" | b"MEMORY" | b"BITOP" | b"MSETEX" | b"XGROUP" | b"XINFO" => 2,
+            b"LMPOP" | b"ZMPOP" | b"SINTERCARD" | b"ZINTERCARD" => 2,
+            b"ZDIFF" | b"ZINTER" | b"ZUNION" => 2,
+            b"XREAD" if sub == b"STREAMS" => 2,
+            b"XREAD" | b"XREADGROUP" => {
+                // A group or a consumer may be called `streams`.
+                let mut options = (2..).zip(words).skip(if sub == b"GROUP" { 2 } else { 0 });
+                let streams = options.find(|(_, word)| word.eq_ignore_ascii_case(b"STREAMS"));
+                streams.map_or(1, |(at, _)| at + 1)
+            }
             _ => 1,
         };
         Ok(Self { effect: effect(name, sub), key_at })
@@ -147,6 +157,23 @@ mod tests {
         assert_eq!(effect("GETDEL k"), Effect::Writes);
         assert_eq!(effect("A.COMMAND.OF.A.LATER.VERSION k"), Effect::Writes);
         assert_eq!(effect("flushdb"), Effect::WritesAnything);
+    }
+
+    #[test]
+    fn a_command_is_routed_by_its_first_key() {
+        for line in [
+            "GET key",
+            "EVAL script 1 key",
+            "XREAD streams key 0",
+            "XREAD COUNT 1 BLOCK 5 STREAMS key other 0 0",
+            "XREADGROUP GROUP streams streams NOACK STREAMS key >",
+            "XGROUP CREATE key group $",
+            "XINFO STREAM key",
+            "ZUNION 2 key other",
+            "BLMPOP 0 1 key LEFT",
+        ] {
+            assert_eq!(line.split(' ').nth(profile(line).unwrap().key_at), Some("key"), "{line}");
+        }
     }
 
     #[test]

@@ -144,7 +144,7 @@ typed_calls! {
     /// Up to `count` entries after an id, or all of them if `count` is 0. If there are none it
     /// waits up to `wait`, and the client's timeout must be longer.
     fn stream_read(key: impl AsRef<[u8]>, after: EntryId, count: u64, wait: Option<Duration>) -> Vec<StreamEntry> {
-        reading(Command::read("XREAD"), key.as_ref(), count, wait).arg(after) => entries_of_one_stream
+        reading(Command::new("XREAD"), key.as_ref(), count, wait).arg(after) => entries_of_one_stream
     }
 
     /// Deletes one or more entries, and says how many existed.
@@ -160,7 +160,7 @@ typed_calls! {
     /// Makes a consumer group that reads the entries after an id, and the stream if need be. It
     /// fails with the code `BUSYGROUP` if the group exists.
     fn stream_create_group(key: impl AsRef<[u8]>, group: impl Arg, after: EntryId) -> () {
-        Command::write("XGROUP").arg("CREATE").arg(key.as_ref()).arg(group).arg(after).arg("MKSTREAM")
+        Command::new("XGROUP").arg("CREATE").arg(key.as_ref()).arg(group).arg(after).arg("MKSTREAM")
             => Value::into_done
     }
 
@@ -173,7 +173,7 @@ typed_calls! {
         count: u64,
         wait: Option<Duration>,
     ) -> Vec<StreamEntry> {
-        reading(Command::write("XREADGROUP").arg("GROUP").arg(group).arg(consumer), key.as_ref(), count, wait)
+        reading(Command::new("XREADGROUP").arg("GROUP").arg(group).arg(consumer), key.as_ref(), count, wait)
             .arg(">")
             => entries_of_one_stream
     }
