@@ -10,6 +10,7 @@ mod hashes_and_sets;
 mod loading;
 mod near_cache;
 mod proxy;
+mod scripts;
 mod sorted_sets;
 mod support;
 mod takeover;
