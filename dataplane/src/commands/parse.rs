@@ -1,6 +1,7 @@
 //! Reading arguments as Redis reads them.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use heatsink_engine::{DATABASES, Db, parse_integer};
 
@@ -41,6 +42,25 @@ pub fn pattern(text: &[u8]) -> Outcome<&[u8]> {
         return Err(CommandError::other("pattern is past the limit of 4 KB"));
     }
     Ok(text)
+}
+
+/// Reads `numkeys key [key ...] end [COUNT count]`, from argument `at` on. Returns where the keys
+/// are, what `end` makes of its word, and the count.
+pub fn multi_pop<T>(
+    args: Args<'_>,
+    at: usize,
+    end: fn(&[u8]) -> Outcome<T>,
+) -> Outcome<(Range<usize>, T, usize)> {
+    let after = at + 1 + at_least(1, &args[at], "numkeys should be greater than 0")?;
+    let mut options = Options::new(args, after);
+    let (end, mut count) = (end(options.value()?)?, None);
+    while let Some(keyword) = options.keyword() {
+        if keyword.as_str() != "count" || count.is_some() {
+            return Err(CommandError::Syntax);
+        }
+        count = Some(at_least(1, options.value()?, "count should be greater than 0")?);
+    }
+    Ok((at + 1..after, end, count.unwrap_or(1)))
 }
 
 /// An argument in lower case, to be matched against a command's keywords.

@@ -11,7 +11,7 @@ use heatsink_engine::{Key, Value};
 use super::{at_least, push_event, reply_range};
 use crate::blocking::{Wait, timeout};
 use crate::commands::Arity::{self, AtLeast, Exactly};
-use crate::commands::parse::{Keyword, Options};
+use crate::commands::parse::{Keyword, multi_pop};
 use crate::commands::{
     Call, Class, Command, CommandError, Effect, Flag, Handler, Keys, Outcome, Run, View,
 };
@@ -122,16 +122,8 @@ struct FirstOf {
 impl FirstOf {
     /// Reads `numkeys key [key ...] LEFT|RIGHT [COUNT count]`, from argument `at` on.
     fn parse(call: &Call<'_>, at: usize) -> Outcome<Self> {
-        let after = at + 1 + at_least(1, &call.args[at], "numkeys should be greater than 0")?;
-        let mut options = Options::new(call.args, after);
-        let (end, mut count) = (end(options.value()?)?, None);
-        while let Some(keyword) = options.keyword() {
-            if keyword.as_str() != "count" || count.is_some() {
-                return Err(CommandError::Syntax);
-            }
-            count = Some(at_least(1, options.value()?, "count should be greater than 0")?);
-        }
-        Ok(Self { keys: at + 1..after, end, count: count.or(Some(1)) })
+        let (keys, end, count) = multi_pop(call.args, at, end)?;
+        Ok(Self { keys, end, count: Some(count) })
     }
 
     /// Returns whether it has found a list, and replied.

@@ -10,7 +10,7 @@ use super::{Shape, command, ranks_at, remove_ranks};
 use crate::blocking::{Wait, timeout};
 use crate::commands::Arity::AtLeast;
 use crate::commands::Effect::Write;
-use crate::commands::parse::{self, Keyword, Options};
+use crate::commands::parse::{self, Keyword};
 use crate::commands::{Call, Command, CommandError, Flag, Handler, Keys, Outcome, Run, View};
 use crate::protocol::Reply;
 
@@ -98,21 +98,13 @@ impl Pop {
 
     /// Reads `numkeys key [key ...] MIN|MAX [COUNT count]`, from argument `at` on.
     fn parse(call: &Call<'_>, at: usize) -> Outcome<(Self, Range<usize>)> {
-        let keys = parse::at_least(1, &call.args[at], "numkeys should be greater than 0")?;
-        let mut options = Options::new(call.args, at + 1 + keys);
-        let order = match Keyword::new(options.value()?).as_str() {
-            "min" => Rising,
-            "max" => Falling,
-            _ => return Err(CommandError::Syntax),
+        let order = |text: &[u8]| match Keyword::new(text).as_str() {
+            "min" => Ok(Rising),
+            "max" => Ok(Falling),
+            _ => Err(CommandError::Syntax),
         };
-        let mut count = None;
-        while let Some(keyword) = options.keyword() {
-            if keyword.as_str() != "count" || count.is_some() {
-                return Err(CommandError::Syntax);
-            }
-            count = Some(parse::at_least(1, options.value()?, "count should be greater than 0")?);
-        }
-        Ok((Self { order, count: count.unwrap_or(1), shape: Shape::Pairs }, at + 1..at + 1 + keys))
+        let (keys, order, count) = parse::multi_pop(call.args, at, order)?;
+        Ok((Self { order, count, shape: Shape::Pairs }, keys))
     }
 }
 
