@@ -2,16 +2,11 @@
 
 use heatsink_engine::{DATABASES, Db, Position, Row};
 
-use super::Arity::{self, AtLeast, Exactly};
+use super::Arity::{AtLeast, Exactly};
 use super::parse::{self, Keyword, Options};
-use super::{
-    Call, Command, CommandError, Effect, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View, scan,
-};
+use super::spec::on_all_shards as command;
+use super::{Call, Command, CommandError, Effect, MAX_REPLY_BYTES, Outcome, View, scan};
 use crate::protocol::Reply;
-
-const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::AllShards, effect, Run::Data(handler))
-}
 
 pub const COMMANDS: &[Command] = &[
     command("dbsize", Exactly(1), Effect::Read, dbsize),

@@ -179,6 +179,20 @@ impl Iterator for KeyPositions {
 
 impl ExactSizeIterator for KeyPositions {}
 
+/// A command on one collection, whose second argument may name an element.
+pub const fn on_element(name: &'static str, arity: Arity, effect: Effect, run: Handler) -> Command {
+    Command::new(name, arity, Keys::At(1), effect, Run::Data(run)).on(Element::AfterKey)
+}
+
+pub const fn on_all_shards(
+    name: &'static str,
+    arity: Arity,
+    effect: Effect,
+    run: Handler,
+) -> Command {
+    Command::new(name, arity, Keys::AllShards, effect, Run::Data(run))
+}
+
 impl Command {
     /// A command without flags.
     pub const fn new(

@@ -6,19 +6,13 @@ use heatsink_engine::collection::hash::Hash;
 use heatsink_engine::{Expiry, Value, parse_integer};
 use rustc_apfloat::Float;
 
-use super::Arity::{self, AtLeast, Exactly};
+use super::Arity::{AtLeast, Exactly};
 use super::Effect::{Grow, Read, Write};
 use super::entries::{self, ReplyLimit, Values};
 use super::float::{self, LongDouble};
-use super::{
-    Call, Class, Command, CommandError, Effect, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View,
-    parse,
-};
+use super::spec::on_element as command;
+use super::{Call, Class, Command, CommandError, MAX_REPLY_BYTES, Outcome, View, parse};
 use crate::protocol::Reply;
-
-const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler)).on(super::Element::AfterKey)
-}
 
 pub const COMMANDS: &[Command] = &[
     command("hset", AtLeast(4), Grow, |view, call, reply| {

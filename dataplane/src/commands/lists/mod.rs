@@ -7,18 +7,13 @@ use std::ops::Range;
 use heatsink_engine::collection::Changes;
 use heatsink_engine::collection::list::{End, List};
 
-use super::Arity::{self, AtLeast, Exactly};
-use super::Effect::{self, Grow, Read, Write};
+use super::Arity::{AtLeast, Exactly};
+use super::Effect::{Grow, Read, Write};
 use super::parse::at_least;
 use super::parse::{self, Keyword, Options};
-use super::{
-    Call, Class, Command, CommandError, Handler, Keys, MAX_REPLY_BYTES, Outcome, Run, View,
-};
+use super::spec::on_element as command;
+use super::{Call, Class, Command, CommandError, MAX_REPLY_BYTES, Outcome, View};
 use crate::protocol::Reply;
-
-const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler)).on(super::Element::AfterKey)
-}
 
 pub const COMMANDS: &[Command] = &[
     command("lpush", AtLeast(3), Grow, |view, call, reply| push(End::Left, view, call, reply)),

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use heatsink_engine::{Expiry, Key, SYSTEM_DB, Shard};
 
-use crate::commands::Arity::{self, AtLeast, Exactly};
+use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::parse::{self, Keyword};
+use crate::commands::spec::on_all_shards as command;
 use crate::commands::{
-    Call, Command, CommandError, Context, Effect, Handler, Keys, Outcome, Run, View, excerpt,
-    manual,
+    Call, Command, CommandError, Context, Effect, Outcome, View, excerpt, manual,
 };
 use crate::protocol::Reply;
 use crate::script::{self, Libraries, Library};
@@ -17,10 +17,6 @@ use crate::{glob, rdb};
 
 /// How long a library's code may run when it is loaded.
 const LOAD_TIME: Duration = Duration::from_millis(500);
-
-const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::AllShards, effect, Run::Data(handler))
-}
 
 pub const COMMANDS: &[Command] = &[
     command("function|delete", Exactly(3), Effect::Write, delete),

@@ -7,15 +7,12 @@ use heatsink_engine::Value;
 use heatsink_engine::collection::packed::Packed;
 use heatsink_engine::collection::set::Set;
 
-use super::Arity::{self, AtLeast, Exactly};
+use super::Arity::{AtLeast, Exactly};
 use super::Effect::{Grow, Read, Write};
 use super::entries::{self, ReplyLimit};
-use super::{Call, Class, Command, CommandError, Effect, Handler, Keys, Outcome, Run, View, parse};
+use super::spec::on_element as command;
+use super::{Call, Class, Command, CommandError, Keys, Outcome, Run, View, parse};
 use crate::protocol::Reply;
-
-const fn command(name: &'static str, arity: Arity, effect: Effect, handler: Handler) -> Command {
-    Command::new(name, arity, Keys::At(1), effect, Run::Data(handler)).on(super::Element::AfterKey)
-}
 
 pub const COMMANDS: &[Command] = &[
     command("sadd", AtLeast(3), Grow, sadd),
