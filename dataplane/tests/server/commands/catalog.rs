@@ -1,5 +1,7 @@
 //! COMMAND and HELP.
 
+use std::collections::BTreeSet;
+
 use crate::harness::Engine::Memory;
 use crate::harness::{Peer, Process, Server, Tool, Value};
 
@@ -33,6 +35,22 @@ fn the_table_agrees_with_the_peers() {
         }
     }
     assert!(differences.is_empty(), "{differences:#?}");
+}
+
+#[test]
+fn the_manual_lists_exactly_the_commands_that_are_absent() {
+    let (server, valkey) = (Server::start(1, Memory), Peer::valkey());
+    let [ours, theirs] = [server.client(), valkey.client()].map(|mut client| {
+        let names = client.run("COMMAND LIST");
+        let names = names.items().iter().map(|it| it.text().to_uppercase().replace('|', " "));
+        names.collect::<BTreeSet<_>>()
+    });
+    let absent: BTreeSet<_> = (theirs.difference(&ours).map(String::as_str))
+        .filter(|name| name.split_once(' ').is_none_or(|(parent, _)| ours.contains(parent)))
+        .collect();
+    let mut sections = include_str!("../../../../docs/commands.md").split("\n## ");
+    let section = sections.find(|it| it.starts_with("Absent commands")).unwrap();
+    assert_eq!(section.split('`').skip(1).step_by(2).collect::<BTreeSet<_>>(), absent);
 }
 
 #[test]
