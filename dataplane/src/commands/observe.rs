@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use heatsink_engine::{Change, Key};
 
 use super::{Call, Class, CommandError, Effect, Piece, Ran, Run, View, table};
+use crate::partition::MEMORY_STEP_BYTES;
 use crate::protocol::{Args, Mark, Reply};
 use crate::tracking::{Cause, Readers};
 
@@ -63,6 +64,9 @@ impl View<'_> {
     #[inline(never)]
     pub(super) fn run_observed(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
         let command = call.resolved.command;
+        if self.would_outgrow_memory(call) {
+            return self.fail(call, CommandError::OutOfMemory, reply.mark(), reply);
+        }
         self.announce_changes(Cause::Changed);
         let started = Instant::now();
         let ran = self.execute(call, reply);
@@ -76,6 +80,17 @@ impl View<'_> {
         self.wake_waiters();
         self.announce_changes(Cause::Changed);
         ran
+    }
+
+    /// Admission looks at the memory once a turn. A few bytes of SETRANGE or COPY can take
+    /// hundreds of megabytes, so such a command looks again, unless it is part of something atomic.
+    fn would_outgrow_memory(&mut self, call: &Call<'_>) -> bool {
+        let command = call.resolved.command;
+        command.effect == Effect::Grow && command.flags.is_empty() && self.caller.may_park && {
+            let held = self.partitions.iter_mut().flatten();
+            held.for_each(|partition| partition.report_memory(self.node, MEMORY_STEP_BYTES));
+            self.node.exceeds(self.tally.maxmemory)
+        }
     }
 
     #[cold]

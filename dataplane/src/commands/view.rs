@@ -71,6 +71,7 @@ pub struct Tally {
     pub observed: bool,
     /// The running time from which a command enters the slow log.
     pub slow: Duration,
+    pub maxmemory: u64,
     pub tracking_room: Room,
 }
 
@@ -86,6 +87,7 @@ impl Tally {
             lookups: [0; 2],
             observed: false,
             slow: Duration::MAX,
+            maxmemory: 0,
             tracking_room: Room::default(),
         }
     }

@@ -172,6 +172,11 @@ impl Node {
         lock(&self.slowlog)
     }
 
+    /// Whether the shards use more than `maxmemory`, where 0 is no limit.
+    pub fn exceeds(&self, maxmemory: u64) -> bool {
+        maxmemory != 0 && self.used_memory.load(Ordering::Relaxed) as u64 > maxmemory
+    }
+
     /// Closes a connection, whatever it has yet to receive.
     pub fn kill(&self, card: &ClientCard) {
         let mut details = card.details();

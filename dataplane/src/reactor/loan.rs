@@ -12,8 +12,8 @@ use super::mail::Mail;
 use super::order::{Scattered, Work, transaction};
 use super::part::{Group, Part};
 use super::serve::Holding;
-use super::tick::MEMORY_STEP_BYTES;
 use crate::commands::View;
+use crate::partition::MEMORY_STEP_BYTES;
 use crate::partition::{Caller, Partition};
 use crate::shard_set::ShardSet;
 

@@ -109,7 +109,6 @@ pub struct Reactor {
 
     values: Values,
     settings_version: Option<u64>,
-    reported_memory: usize,
     memory_is_full: bool,
 
     tally: Box<Tally>,
@@ -168,7 +167,6 @@ impl Reactor {
             may_poll: own_cpu,
             values: node.settings.current(),
             settings_version: None,
-            reported_memory: 0,
             memory_is_full: false,
             tally: new_tally(&node, core, now),
             traffic: tick::Traffic::default(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Reactor;
 use super::connection::Connection;
 use crate::hot::Tuning;
+use crate::partition::MEMORY_STEP_BYTES;
 use crate::tracking::Room;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -14,8 +15,6 @@ const UPKEEP_PAUSE: Duration = Duration::from_micros(500);
 /// The longest pause between two steps of upkeep while clients wait to hear of expiry.
 const WATCHED_PAUSE: Duration = Duration::from_millis(10);
 const LATENCY_WINDOW: Duration = Duration::from_secs(1);
-/// A core reports its memory when that has changed by this much, and at each tick.
-pub const MEMORY_STEP_BYTES: usize = 32 << 10;
 /// How long a stop waits for clients to read their replies.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
@@ -40,6 +39,7 @@ impl Reactor {
 
     fn apply_settings(&mut self) {
         self.values = self.node.settings.current();
+        self.tally.maxmemory = self.values.maxmemory;
         let slow = self.values.slowlog_log_slower_than.try_into();
         self.tally.slow = slow.map_or(Duration::MAX, Duration::from_micros);
         self.tally.tracking_room =
@@ -61,15 +61,8 @@ impl Reactor {
 
     /// Reports the shard's memory if it has changed by more than `step`, and learns the node's.
     pub(super) fn follow_memory(&mut self, step: usize) {
-        if let Some(partition) = &self.own[0] {
-            let used = partition.data.usage().bytes;
-            if used.abs_diff(self.reported_memory) > step {
-                self.node.used_memory.fetch_add(used.wrapping_sub(self.reported_memory), Relaxed);
-                self.reported_memory = used;
-            }
-        }
-        let limit = self.values.maxmemory;
-        self.memory_is_full = limit != 0 && self.node.used_memory.load(Relaxed) as u64 > limit;
+        self.own.iter_mut().flatten().for_each(|it| it.report_memory(&self.node, step));
+        self.memory_is_full = self.node.exceeds(self.values.maxmemory);
     }
 
     pub(super) fn store_stats(&self) {

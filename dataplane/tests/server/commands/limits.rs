@@ -4,6 +4,18 @@ use crate::harness::Engine::Memory;
 use crate::harness::{Launch, Server, Value, wait_until};
 
 #[test]
+fn a_pipeline_of_small_commands_that_take_much_memory_stops_at_maxmemory() {
+    for cores in [1, 3] {
+        let server = Launch::new(cores, Memory).with("maxmemory", "8mb").start();
+        let lines: Vec<_> = (0..40).map(|n| format!("SETRANGE k{n} 3000000 x")).collect();
+        let replies = server.client().run_all(&lines);
+        let stored = replies.iter().filter(|it| **it == Value::Integer(3_000_001)).count();
+        assert!((3..=2 + cores).contains(&stored), "{stored} were stored on {cores} cores");
+        assert!(replies[39].error().starts_with("OOM "));
+    }
+}
+
+#[test]
 fn at_maxmemory_only_writes_that_grow_are_refused() {
     for cores in [1, 3] {
         let server = Launch::new(cores, Memory).with("maxmemory", "1mb").start();
