@@ -138,14 +138,17 @@ impl Journal {
         let Self { queue, records, last_id, scratch, .. } = self;
         queue.drain(|db, key, dirty| {
             let table = &mut tables[usize::from(db)];
-            match table.find(key).map(|(slot, row)| (slot, row.deadline(), row.string())) {
+            match table.find(key) {
                 None => records.delete(db, key.bytes),
-                Some((_, deadline, Ok(value))) => records.put(db, key.bytes, deadline, &value),
-                Some((slot, deadline, Err(_))) => {
+                Some((_, row)) if row.parts().is_none() => {
+                    records.put(db, key.bytes, row.deadline(), &row.value());
+                }
+                Some((slot, row)) => {
+                    let deadline = row.deadline();
                     let writer =
                         CollectionWriter { records, scratch, db, key: key.bytes, deadline };
                     table.update(slot, |row| {
-                        writer.write(row.parts_mut().expect("it is no string"), dirty, last_id);
+                        writer.write(row.parts_mut().expect("it has parts"), dirty, last_id);
                     });
                 }
             }

@@ -10,6 +10,7 @@ use std::slice;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::collection::pages::Pages;
 use crate::collection::{Collection, Kind, WrongType};
 
 /// Milliseconds since the Unix epoch.
@@ -79,6 +80,14 @@ pub(crate) struct Parts {
     pub collection: Box<dyn Collection>,
     /// What its elements are stored under, or 0 while none are stored.
     pub id: u64,
+}
+
+impl Parts {
+    #[cold]
+    fn pages(&self) -> Option<Value<'_>> {
+        let collection: &dyn Any = &*self.collection;
+        collection.downcast_ref().map(|Pages(value)| Value::Shared(value))
+    }
 }
 
 const _: () = assert!(size_of::<Header>().is_multiple_of(ALIGN) && align_of::<Wide>() <= ALIGN);
@@ -222,7 +231,7 @@ impl Row {
         let Header { key_len, value_len, .. } = *self.header();
         match self.wide().map(|wide| &wide.body) {
             Some(Body::String(value)) => Ok(Value::Shared(value)),
-            Some(Body::Collection(_)) => Err(WrongType),
+            Some(Body::Collection(parts)) => parts.pages().ok_or(WrongType),
             // SAFETY: in an inline payload, `value_len` initialised bytes follow the key.
             None => Ok(Value::Plain(unsafe {
                 slice::from_raw_parts(self.payload().add(key_len.into()), value_len.into())
@@ -249,13 +258,13 @@ impl Row {
     /// The value, if it is a collection of any kind.
     #[inline]
     pub fn any_collection(&self) -> Option<&dyn Collection> {
-        self.parts().map(|parts| &*parts.collection)
+        self.parts().map(|parts| &*parts.collection).filter(|it| it.kind() != Kind::String)
     }
 
     /// The value, if it is a `C`.
     #[inline]
     pub fn collection<C: Collection>(&self) -> Result<&C, WrongType> {
-        let collection: &dyn Any = self.any_collection().ok_or(WrongType)?;
+        let collection: &dyn Any = &*self.parts().ok_or(WrongType)?.collection;
         collection.downcast_ref().ok_or(WrongType)
     }
 
@@ -267,7 +276,7 @@ impl Row {
     /// The earliest deadline of the key or of a part of its value.
     #[inline]
     pub fn next_deadline(&self) -> Option<Millis> {
-        let of_parts = self.any_collection().and_then(Collection::next_deadline);
+        let of_parts = self.parts().and_then(|parts| parts.collection.next_deadline());
         Some(self.header().deadline.min(of_parts.unwrap_or(NEVER))).filter(|&it| it != NEVER)
     }
 
@@ -308,6 +317,17 @@ impl Row {
         match self.wide_mut() {
             Some(wide) => wide.body = Body::String(value.freeze()),
             None => self.set_value(Value::Shared(&value.freeze())),
+        }
+    }
+
+    /// Turns a large string into pages.
+    pub(crate) fn paginate(&mut self) {
+        if let Some(Wide { body, .. }) = self.wide_mut()
+            && let Body::String(value) = body
+            && value.len() >= Pages::WORTHWHILE_BYTES
+        {
+            let collection = Box::new(Pages(std::mem::take(value)));
+            *body = Body::Collection(Parts { collection, id: 0 });
         }
     }
 

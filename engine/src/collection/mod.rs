@@ -9,6 +9,7 @@ pub mod entries;
 pub mod hash;
 pub mod list;
 pub mod packed;
+pub(crate) mod pages;
 pub mod set;
 pub mod sorted_set;
 pub mod stream;
@@ -49,6 +50,7 @@ type Maker = fn() -> Box<dyn Collection>;
 
 /// Each kind of collection, with the way to make one.
 const MAKERS: &[(Kind, Maker)] = &[
+    (Kind::String, || Box::<pages::Pages>::default()),
     // One line for each type.
     (Kind::Hash, || Box::new(hash::Hash::default())),
     (Kind::Stream, || Box::new(stream::Stream::default())),

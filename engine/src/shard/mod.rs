@@ -6,6 +6,7 @@ mod load;
 mod undo;
 mod upkeep;
 
+use crate::collection::pages::Pages;
 use crate::feed::Change;
 use crate::hook::{Claimant, Event, Hook, Tripwire};
 use crate::journal::Journal;
@@ -230,7 +231,12 @@ impl Shard {
         }
         let slot = self.find(db, key);
         let table = &mut self.tables[usize::from(db)];
-        let value = next(slot.map(|slot| table.row(slot)))?;
+        let row = slot.map(|slot| table.row(slot));
+        let value = next(row)?;
+        if row.is_some_and(|row| row.parts().is_some()) {
+            self.put(db, key, value, Expiry::Keep);
+            return Ok(());
+        }
         let slot = slot.unwrap_or_else(|| {
             self.hook.feed.note(db, key, Change::Created);
             table.insert(key, value, None)
@@ -242,13 +248,24 @@ impl Shard {
     /// Writes `bytes` at `offset` of a key's value, making the key and padding the value with
     /// zeros as needed. The key must not hold a collection.
     pub fn splice(&mut self, db: Db, key: Key<'_>, offset: usize, bytes: &[u8]) {
+        let in_pages =
+            self.edit(db, key, |it: &mut Pages, changes| it.splice(offset, bytes, changes));
+        if in_pages == Ok(Some(())) {
+            return;
+        }
         if self.undo.is_on {
             self.note_splice(db, key, offset, bytes.len());
         }
         let slot = self
             .find_to_write(db, key)
             .unwrap_or_else(|| self.tables[usize::from(db)].insert(key, Value::Plain(&[]), None));
-        self.change(db, key, slot, |row| row.splice(offset, bytes));
+        let is_logged = self.journal.is_some();
+        self.change(db, key, slot, |row| {
+            row.splice(offset, bytes);
+            if is_logged {
+                row.paginate();
+            }
+        });
     }
 
     /// Sets or clears a key's deadline, and returns whether the key exists.

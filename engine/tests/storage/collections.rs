@@ -49,9 +49,16 @@ impl Node {
         let start = |store: heatsink_engine::storage::ShardStore| {
             let mut shard = Shard::durable(Records::new(bucket_of));
             shard.load(&store).expect("every element has its collection");
-            let (mut stored, mut loaded) = (0, 0);
+            let (mut stored, mut loaded, mut strings) = (0, 0, Vec::new());
             let count = |it: Stored<'_>| {
-                stored += usize::from(matches!(it, Stored::Element { .. }));
+                match it {
+                    // Which pages of a string are stored depends on its history.
+                    Stored::Row { kind: 0x80, value, .. } => strings.push(value[..8].to_vec()),
+                    Stored::Element { id, .. } if !strings.contains(&id.to_be_bytes().into()) => {
+                        stored += 1
+                    }
+                    _ => {}
+                }
                 Ok(())
             };
             store.load(count).expect("a readable tree");
@@ -101,7 +108,7 @@ impl Node {
         let mut name = || (rng.u16(..DATABASES), KEYS[rng.usize(..KEYS.len())]);
         let (from @ (db, bytes), to) = (name(), name());
         let key = Key::new(bytes);
-        match rng.u8(..40) {
+        match rng.u8(..50) {
             0..3 => assert_eq!(self.shard(bytes).delete(db, key), model.remove(&from).is_some()),
             3..5 => {
                 self.shard(bytes).put(db, key, b"text"[..].into(), Expiry::Never);
@@ -126,6 +133,21 @@ impl Node {
             17 => {
                 self.0.iter_mut().for_each(|(shard, ..)| shard.clear(db));
                 model.retain(|name, _| name.0 != db);
+            }
+            18..28 => {
+                let held = model.entry(from).or_insert_with(|| Held::String(Vec::new()));
+                let Held::String(text) = held else { return };
+                let (offset, fill) = (rng.usize(..text.len() + 20_000).min(90_000), rng.u8(..2));
+                let new = vec![fill; [1, 9_000][rng.usize(..2)]];
+                let (shard, is_undone) = (self.shard(bytes), !text.is_empty() && rng.u8(..4) == 0);
+                if is_undone {
+                    shard.begin_undo();
+                    (0..2).for_each(|again| shard.splice(db, key, offset + again, &new));
+                    return shard.undo();
+                }
+                shard.splice(db, key, offset, &new);
+                text.resize(text.len().max(offset + new.len()), 0);
+                text[offset..][..new.len()].copy_from_slice(&new);
             }
             _ => {
                 let held = model.entry(from).or_insert_with(|| Held::Hash(Fields::new()));
@@ -172,4 +194,16 @@ fn large_collections_survive_every_way_to_replace_move_and_drop_them() {
         }
         assert!(checkpoints >= 7, "seed {seed} made only {checkpoints} checkpoints");
     }
+}
+
+#[test]
+fn a_small_write_to_a_large_string_logs_one_page() {
+    let (mut shard, key) = (Shard::durable(Records::new(bucket_of)), Key::new(b"bitmap"));
+    shard.put(0, key, vec![1; 1 << 20][..].into(), Expiry::Never);
+    let mut logged = |offset| {
+        shard.splice(0, key, offset, b"x");
+        shard.flush(Instant::now()).expect("it is durable").sealed_bytes()
+    };
+    let (whole, in_the_middle, appended) = (logged(0), logged(500_000), logged(1 << 20));
+    assert!(whole > 1 << 20 && in_the_middle - whole < 4500 && appended - in_the_middle < 200);
 }
