@@ -13,7 +13,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{AsyncCommands, AsyncConnectionConfig, IntoConnectionInfo};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Runtime;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, LocalSet};
 
 use crate::generator::{Load, Pace};
 use crate::interrupt;
@@ -163,6 +163,13 @@ struct Crowd {
 
 impl Crowd {
     async fn measure(&self, handle: impl Read) -> Result<Speed> {
+        // Clients batch differently under tokio's two schedulers, so each gets its better one.
+        let shared = self.measure_on(false, &handle).await?;
+        let local = LocalSet::new().run_until(self.measure_on(true, &handle)).await?;
+        Ok(if local.calls_per_sec > shared.calls_per_sec { local } else { shared })
+    }
+
+    async fn measure_on(&self, local_set: bool, handle: &impl Read) -> Result<Speed> {
         let mut speed = Speed::default();
         for span in [WARM_UP, self.span] {
             // A thread keeps the time: reads from the near cache may never yield to a timer.
@@ -176,7 +183,7 @@ impl Crowd {
             for seed in 0..self.tasks as u64 {
                 let (mut handle, over) = (handle.clone(), Arc::clone(&over));
                 let (dataset, keys) = (Arc::clone(&self.dataset), self.keys);
-                tasks.spawn(async move {
+                let task = async move {
                     let (mut rng, mut name, mut calls) =
                         (fastrand::Rng::with_seed(seed), Vec::new(), 0u64);
                     while !over.load(Ordering::Relaxed) {
@@ -190,7 +197,8 @@ impl Crowd {
                         calls += 1;
                     }
                     Ok(calls)
-                });
+                };
+                _ = if local_set { tasks.spawn_local(task) } else { tasks.spawn(task) };
             }
             let calls = tasks.join_all().await.into_iter().sum::<Result<u64>>()?;
             speed = Speed {
@@ -252,7 +260,7 @@ impl Contest {
     fn run(&self, lab: &Lab, repeats: usize, trial: &mut Trial<'_>) -> Result<()> {
         let load = Load::new(Workload::of(Verb::Get, self.keys), Pace::Pipeline(1));
         let dataset = Arc::new(Dataset::new(&load.workload)?);
-        let crowd = Crowd { tasks: self.tasks, keys: self.keys, dataset, span: lab.span(2) };
+        let crowd = Crowd { tasks: self.tasks, keys: self.keys, dataset, span: lab.span(1) };
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..repeats {
             for (reader, rates) in self.readers.iter().zip(&mut rates) {

@@ -13,8 +13,10 @@ pub fn shard_of(key: &[u8], shards: usize) -> usize {
 pub struct ShardSet([u64; MAX_CORES.div_ceil(64)]);
 
 impl ShardSet {
+    /// Built word by word, so that it stays in registers.
+    #[inline]
     pub fn only(shard: usize) -> Self {
-        Self::from_iter([shard])
+        Self(std::array::from_fn(|word| u64::from(word == shard / 64) << (shard % 64)))
     }
 
     pub fn all(shards: usize) -> Self {
@@ -45,7 +47,7 @@ impl ShardSet {
 
     #[inline]
     pub fn is_empty(self) -> bool {
-        self == Self::default()
+        self.0.into_iter().fold(0, |any, word| any | word) == 0
     }
 
     pub fn len(self) -> usize {

@@ -68,9 +68,14 @@ impl View<'_> {
             return self.fail(call, CommandError::OutOfMemory, reply.mark(), reply);
         }
         self.announce_changes(Cause::Changed);
-        let started = Instant::now();
+        // In a batch of timed commands, each one's end serves as the next one's start.
+        let previous = self.tally.last_timed.take_if(|it| it.0 == self.tally.requests);
+        let started = previous.map_or_else(Instant::now, |(_, ended)| ended);
         let ran = self.execute(call, reply);
-        self.took(call, started.elapsed());
+        let ended = Instant::now();
+        self.took(call, ended - started);
+        let is_outermost = self.caller.may_park && !self.tally.observed;
+        self.tally.last_timed = is_outermost.then_some((self.tally.requests, ended));
         if self.tally.observed && matches!(command.run, Run::Data(_)) {
             self.announce_own_changes();
             if command.effect == Effect::Read {

@@ -42,23 +42,28 @@ impl Resolved {
     #[inline(always)]
     pub fn new(args: Args<'_>, shards: usize) -> Self {
         let command = table::find(args).unwrap_or(&refusals::UNKNOWN);
-        if !command.arity.allows(args.len()) {
-            return Self::keyless(&refusals::WRONG_ARITY);
-        }
-        match (command.keys, command.run) {
-            (Keys::At(at), Run::Data(_)) if args.at(at).len() <= MAX_KEY_BYTES => {
+        // The other cases come back in another shape. As `Self`, the common one would be built on
+        // the stack too, and stall when it is read in wider pieces than it was written in.
+        let (route, key_at, hash, command) = match (command.keys, command.run) {
+            (Keys::At(at), Run::Data(_))
+                if command.arity.allows(args.len()) && args.at(at).len() <= MAX_KEY_BYTES =>
+            {
                 let key = Key::new(args.at(at));
-                let route = Route::Shard(shard_of(key.bytes, shards) as u16);
-                Self { command, hash: key.hash, key_at: at as u32, route }
+                (Route::Shard(shard_of(key.bytes, shards) as u16), at, key.hash, command)
             }
-            _ => {
-                // Taken apart, or the common case would be built on the stack as well, and stall
-                // when it is read back in wider pieces than it was written in.
-                let Self { command, hash, key_at, route } =
-                    Self::with_any_keys(command, args, shards);
-                Self { command, hash, key_at, route }
-            }
-        }
+            _ => Self::parts_with_any_keys(command, args, shards),
+        };
+        Self { command, hash, key_at: key_at as u32, route }
+    }
+
+    #[inline(never)]
+    fn parts_with_any_keys(
+        command: &'static Command,
+        args: Args<'_>,
+        shards: usize,
+    ) -> (Route, usize, u64, &'static Command) {
+        let Self { command, hash, key_at, route } = Self::with_any_keys(command, args, shards);
+        (route, key_at as usize, hash, command)
     }
 
     fn keyless(command: &'static Command) -> Self {
@@ -66,6 +71,9 @@ impl Resolved {
     }
 
     fn with_any_keys(command: &'static Command, args: Args<'_>, shards: usize) -> Self {
+        if !command.arity.allows(args.len()) {
+            return Self::keyless(&refusals::WRONG_ARITY);
+        }
         let mut keys = command.keys.positions(args).map(|at| args.at(at));
         if keys.clone().any(|key| key.len() > MAX_KEY_BYTES) {
             return Self::keyless(&refusals::KEY_TOO_LONG);
@@ -79,7 +87,9 @@ impl Resolved {
         resolved.route = match command.run {
             Run::Session(_) | Run::Subcommands(_) => Route::Home,
             _ if command.keys.reach_all_shards(args) => Route::Home,
-            _ if keys.all(|key| shard_of(key, shards) == shard) => Route::Shard(shard as u16),
+            _ if shards == 1 || keys.all(|key| shard_of(key, shards) == shard) => {
+                Route::Shard(shard as u16)
+            }
             Run::EachKey(..) if args.len() <= MAX_SPLIT_ARGS && resolved.has_whole_pieces(args) => {
                 Route::Pieces
             }

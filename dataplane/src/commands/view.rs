@@ -1,7 +1,7 @@
 //! What a handler is given: its call, and the shards that hold its keys.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use heatsink_engine::collection::{Changes, Collection};
 use heatsink_engine::{Db, Expiry, Key, Millis, Row, Shard, Value};
@@ -72,6 +72,8 @@ pub struct Tally {
     /// The running time from which a command enters the slow log.
     pub slow: Duration,
     pub maxmemory: u64,
+    /// The count of requests, and the time, when the last timed command of this batch ended.
+    pub last_timed: Option<(u64, Instant)>,
     pub tracking_room: Room,
 }
 
@@ -88,6 +90,7 @@ impl Tally {
             observed: false,
             slow: Duration::MAX,
             maxmemory: 0,
+            last_timed: None,
             tracking_room: Room::default(),
         }
     }

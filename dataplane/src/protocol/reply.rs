@@ -145,6 +145,16 @@ impl Reply {
         if self.is_native() { self.items.push(Item::Int(number)) } else { self.line(b':', number) }
     }
 
+    /// An integer whose decimal `text` the caller has at hand.
+    #[inline]
+    pub fn formatted_int(&mut self, number: i64, text: &[u8]) {
+        if self.is_native() {
+            self.items.push(Item::Int(number))
+        } else {
+            self.text_line(b':', text)
+        }
+    }
+
     /// A length or a count, as an integer.
     #[inline]
     pub fn count(&mut self, count: usize) {

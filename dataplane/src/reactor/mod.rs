@@ -202,6 +202,7 @@ impl Reactor {
     #[inline]
     fn read_clock(&mut self) {
         self.now = Instant::now();
+        self.tally.last_timed = None;
         self.now_millis = self.now_millis.max(self.node.clock.millis(self.now));
     }
 

@@ -139,6 +139,7 @@ impl Part {
                 }
             }
         }
+        view.tally.last_timed = None;
     }
 }
 

@@ -148,7 +148,10 @@ impl Reactor {
                 prefetched = end.min(inbox.next + PREFETCH);
                 self.prefetch(&connection.session, inbox, prefetched, &holding);
             }
-            if matches!(holding, Holding::Own) && self.is_unrestricted(&connection.session) {
+            if matches!(holding, Holding::Own)
+                && inbox.batch.note(inbox.next).command.flags.is_empty()
+                && self.is_unrestricted(&connection.session)
+            {
                 let before = inbox.next;
                 self.run_plain(connection, inbox, prefetched, room, &mut unit.reply);
                 self.run_copied(connection, inbox, prefetched, room, &mut unit.reply);
@@ -170,7 +173,10 @@ impl Reactor {
             if connection.session.quitting {
                 connection.close();
                 break;
-            } else if connection.is_blocked() || connection.inbox.is_some() {
+            } else if connection.is_blocked()
+                || connection.inbox.is_some()
+                || (matches!(holding, Holding::Own) && self.own_shard_is_at_merge_cap())
+            {
                 break;
             }
         }

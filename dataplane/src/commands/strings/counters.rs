@@ -33,8 +33,9 @@ fn add(amount: i64, view: &mut View<'_>, key: Key<'_>, reply: &mut Reply) -> Out
         let sum = stored::<i64>(string_in(row)?)?.checked_add(amount);
         let sum =
             sum.ok_or_else(|| CommandError::other("increment or decrement would overflow"))?;
-        reply.int(sum);
-        Ok(digits.format(sum).as_bytes().into())
+        let text = digits.format(sum).as_bytes();
+        reply.formatted_int(sum, text);
+        Ok(text.into())
     })?;
     view.notify(Class::String, "incrby", key);
     Ok(())
