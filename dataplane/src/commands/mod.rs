@@ -48,6 +48,7 @@ pub use notify::Class;
 pub use route::{MAX_SPLIT_ARGS, Resolved, Route};
 pub use sorted_sets::score::print as print_score;
 pub use spec::{Arity, Command, Effect, Element, Flag, Gather, Handler, Keys, Piece, Run};
+pub use table::Recent;
 pub use view::{Call, Context, Ran, Tally, View};
 
 /// How many keys are prefetched together, so that their cache misses overlap.

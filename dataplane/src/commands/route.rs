@@ -41,7 +41,13 @@ impl Resolved {
     /// says why.
     #[inline(always)]
     pub fn new(args: Args<'_>, shards: usize) -> Self {
-        let command = table::find(args).unwrap_or(&refusals::UNKNOWN);
+        Self::of(table::find(args), args, shards)
+    }
+
+    /// The same, for a request whose command has been looked up.
+    #[inline(always)]
+    pub fn of(found: Option<&'static Command>, args: Args<'_>, shards: usize) -> Self {
+        let command = found.unwrap_or(&refusals::UNKNOWN);
         // The other cases come back in another shape. As `Self`, the common one would be built on
         // the stack too, and stall when it is read in wider pieces than it was written in.
         let (route, key_at, hash, command) = match (command.keys, command.run) {

@@ -1,5 +1,6 @@
 //! The one table of commands.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use super::{Command, Run};
@@ -65,16 +66,21 @@ static INDEX: LazyLock<[Option<(u64, &'static Command)>; SLOTS]> = LazyLock::new
     index
 });
 
-/// The ends of a name in lower case: all of it, if it has at most eight bytes.
+/// The ends of a name: all of it, if it has from two to eight bytes.
 #[inline(always)]
-fn digest(name: &[u8]) -> u64 {
-    let bytes = match (name.first_chunk::<4>(), name.last_chunk::<4>(), name) {
+fn ends(name: &[u8]) -> u64 {
+    u64::from_le_bytes(match (name.first_chunk::<4>(), name.last_chunk::<4>(), name) {
         (Some(&[a, b, c, d]), Some(&[e, f, g, h]), _) => [a, b, c, d, e, f, g, h],
         (.., [first, .., last]) => [*first, name[1], *last, 0, 0, 0, 0, 0],
         _ => [0; 8],
-    };
+    })
+}
+
+/// The same in lower case.
+#[inline(always)]
+fn digest(name: &[u8]) -> u64 {
     let each = |byte| u64::from_ne_bytes([byte; 8]);
-    let (word, seven_bits) = (u64::from_le_bytes(bytes), u64::from_le_bytes(bytes) & each(0x7f));
+    let (word, seven_bits) = (ends(name), ends(name) & each(0x7f));
     let capitals = (seven_bits + each(0x80 - b'A')) & !(seven_bits + each(0x7f - b'Z')) & !word;
     word | (capitals & each(0x80)) >> 2
 }
@@ -119,6 +125,35 @@ pub fn find(args: Args<'_>) -> Option<&'static Command> {
     match command.run {
         Run::Subcommands(subcommands) => find_subcommand(command, subcommands, args),
         _ => Some(command),
+    }
+}
+
+/// The command that was found last. A pipeline mostly repeats it, and the processor can predict
+/// that, while it has to wait for a lookup.
+#[derive(Default)]
+pub struct Recent(Cell<Option<(u64, usize, &'static Command)>>);
+
+impl Recent {
+    /// Does what [`find`] does.
+    #[inline(always)]
+    pub fn find(&self, args: Args<'_>) -> Option<&'static Command> {
+        let name = args.at(0);
+        match self.0.get() {
+            Some((word, len, command)) if word == ends(name) && len == name.len() => Some(command),
+            _ => self.look_up(args),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, args: Args<'_>) -> Option<&'static Command> {
+        let name = args.at(0);
+        let command = named(name)?;
+        if let Run::Subcommands(subcommands) = command.run {
+            return find_subcommand(command, subcommands, args);
+        } else if name.len() <= 8 {
+            self.0.set(Some((ends(name), name.len(), command)));
+        }
+        Some(command)
     }
 }
 

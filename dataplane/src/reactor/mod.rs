@@ -33,7 +33,7 @@ pub use mail::Mail;
 pub use order::{Work, new_chain};
 pub use ring::{Ring, event_file};
 
-use crate::commands::{Resolved, Tally};
+use crate::commands::{Recent, Resolved, Tally};
 use crate::hot::{Copies, Counter};
 use crate::node::{Address, Cursor, Node, latency_histogram};
 use crate::partition::Partition;
@@ -122,6 +122,7 @@ pub struct Reactor {
     parts: Pool<Box<part::Part>>,
     flights: Pool<Box<scatter::Flight>>,
     hashes: Vec<(Db, u64)>,
+    recent: Recent,
 }
 
 fn new_tally(node: &Node, core: usize, now: Instant) -> Box<Tally> {
@@ -178,6 +179,7 @@ impl Reactor {
             parts: Pool::default(),
             flights: Pool::default(),
             hashes: Vec::new(),
+            recent: Recent::default(),
             node,
         }
     }

@@ -6,7 +6,9 @@ use heatsink_engine::{Key, Tripwire};
 
 use super::Reactor;
 use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
-use crate::commands::{Admission, Call, Context, Effect, PREFETCH, Ran, Resolved, Route, View};
+use crate::commands::{
+    Admission, Call, Context, Effect, PREFETCH, Ran, Recent, Resolved, Route, View,
+};
 use crate::partition::{Caller, Partition};
 use crate::protocol::{Args, Inbox, ProtocolError, Reply};
 use crate::session::Session;
@@ -35,9 +37,9 @@ pub enum Stop {
 }
 
 /// One closure for every caller, so that the decoder is compiled once, with it inlined.
-fn resolver(shards: usize) -> impl Fn(Args<'_>) -> Resolved + Copy {
+fn resolver(recent: &Recent, shards: usize) -> impl Fn(Args<'_>) -> Resolved + Copy {
     #[inline(always)]
-    move |args| Resolved::new(args, shards)
+    move |args| Resolved::of(recent.find(args), args, shards)
 }
 
 impl Reactor {
@@ -73,7 +75,7 @@ impl Reactor {
                 && let (true, Some(framing)) = (connection.can_run(), connection.framing)
                 && let Some(inbox) = &mut connection.inbox
                 && !inbox.has_request()
-                && inbox.decode(framing, resolver(shards)).is_ok()
+                && inbox.decode(framing, resolver(&self.recent, shards)).is_ok()
             {
                 inbox.prefetched = inbox.batch.len().min(PREFETCH);
                 let notes = inbox.batch.notes(0..inbox.prefetched).filter(|it| it.route == here);
@@ -92,7 +94,7 @@ impl Reactor {
         let mut inbox =
             connection.inbox.take().expect("a connection that is not starved has input");
         if !inbox.has_request()
-            && let Err(error) = inbox.decode(framing, resolver(self.node.cores.len()))
+            && let Err(error) = inbox.decode(framing, resolver(&self.recent, self.node.cores.len()))
         {
             self.refuse(connection, &error);
             return None;
