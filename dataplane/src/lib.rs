@@ -6,6 +6,7 @@ pub mod allocator;
 pub mod background;
 mod blocking;
 pub mod cli;
+pub mod cluster;
 mod commands;
 mod glob;
 pub mod hot;

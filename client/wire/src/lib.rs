@@ -32,6 +32,7 @@ mod handshake;
 mod reply;
 mod request;
 mod routing;
+mod table;
 
 pub use error::WireError;
 pub use frame::{
@@ -42,3 +43,4 @@ pub use handshake::{Answer, Hello, MAGIC, VERSION, Welcome};
 pub use reply::{Item, Message, Part, ReplyReader, write_reply_index};
 pub use request::{Args, Call, Calls, RequestBuilder, RequestFrame};
 pub use routing::{BUCKETS, RoutingTable, SLOTS, bucket, core_of, slot};
+pub use table::{Learner, MAX_NODES, MAX_REPLICAS, Member, NodeId, Placement, Table};

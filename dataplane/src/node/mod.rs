@@ -25,6 +25,7 @@ pub use clock::Clock;
 pub use doorbell::Doorbell;
 pub use usage::Usage;
 
+use crate::cluster::Cluster;
 use crate::hot::Hub;
 use crate::monitor::Monitors;
 use crate::pubsub::Channels;
@@ -114,6 +115,8 @@ pub struct Node {
     /// Differs with each start.
     pub run_id: String,
     pub settings: Settings,
+    /// None on a single node. Every core is woken when its table changes.
+    pub cluster: Option<Cluster>,
     pub clock: Clock,
     pub cores: Box<[Core]>,
     pub clients: Clients,
@@ -143,6 +146,7 @@ impl Node {
         Ok(Self {
             address,
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
+            cluster: None,
             clock: Clock::new(),
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
             clients: Clients::default(),

@@ -1,0 +1,6 @@
+//! Several nodes as one store. All agreement is etcd's, and ends up in one [`Table`].
+
+mod handle;
+
+pub use handle::Cluster;
+pub use heatsink_wire::{Learner, Member, NodeId, Placement, Table};
