@@ -22,6 +22,7 @@ const HIDDEN: &[&str] = &[
     "client|unblock",
     "config|",
     "monitor",
+    "peer.",
     "shutdown",
     "slowlog|",
 ];

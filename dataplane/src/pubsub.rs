@@ -8,7 +8,7 @@ use bytes::Bytes;
 use heatsink_engine::Value;
 
 use crate::glob;
-use crate::node::Address;
+use crate::node::{Address, Node};
 use crate::protocol::{MAX_VALUE_BYTES, Protocol, Reply};
 use crate::session::Session;
 
@@ -71,7 +71,7 @@ impl Publication {
     /// Takes back a message of work that has been undone. An invalidation goes out all the same,
     /// since its key's readers have been forgotten.
     pub fn cancel(&mut self) {
-        if let Body::Message { .. } | Body::Command(_) = self.body {
+        if let Body::Message { .. } | Body::Command(_) | Body::Relayed(_) = self.body {
             self.recipients.clear();
         }
     }
@@ -89,6 +89,8 @@ pub enum Body {
     Invalidate(Option<Bytes>),
     /// The client with this id, which was to get the recipient's invalidations, has gone.
     RedirectBroken(u64),
+    /// A channel and its message, for the other nodes. The recipient's core sends it to them.
+    Relayed([Bytes; 2]),
     /// A line for monitors.
     Command(String),
     /// Nothing is written. The recipient waits for it, to know that it has all earlier messages.
@@ -163,6 +165,18 @@ pub struct Channels {
     published: AtomicU64,
     waiting_bytes: AtomicUsize,
     line: Mutex<Line>,
+    /// Messages that may not have reached another node, counted once for each.
+    pub unrelayed: AtomicU64,
+}
+
+impl Node {
+    /// Addresses a channel's message to the other nodes, if this is one of a cluster.
+    pub fn relay(&self, channel: &[u8], payload: &[u8], out: &mut Vec<Publication>) {
+        if self.cluster.is_some() {
+            let body = Body::Relayed([channel, payload].map(Bytes::copy_from_slice));
+            self.channels.send(vec![Address::default()], body, out);
+        }
+    }
 }
 
 impl Channels {
@@ -258,6 +272,7 @@ impl Channels {
         let text = match &body {
             Body::Invalidate(Some(key)) => key.len(),
             Body::Command(line) => line.len(),
+            Body::Relayed([channel, payload]) => channel.len() + payload.len(),
             _ => 0,
         };
         let weight = size_of::<Publication>() + size_of_val(&*recipients) + text;

@@ -5,6 +5,7 @@ use std::sync::{Arc, MutexGuard};
 
 use heatsink_engine::{Db, OwnedKey, Tripwire};
 
+use crate::cluster::NodeId;
 use crate::commands::Resolved;
 use crate::node::{ClientCard, Details};
 use crate::protocol::{Batch, Protocol};
@@ -56,6 +57,8 @@ pub struct Session {
     pub known_to: ShardSet,
     /// Set by a command after whose reply the connection closes.
     pub quitting: bool,
+    /// The node whose link this is, once it has been admitted.
+    pub peer: Option<NodeId>,
 }
 
 impl Session {
@@ -74,6 +77,7 @@ impl Session {
             monitoring: false,
             known_to: ShardSet::default(),
             quitting: false,
+            peer: None,
         }
     }
 

@@ -23,6 +23,9 @@ impl Admission {
             || (command.name == "exec" && session.multi.as_ref().is_some_and(|multi| multi.grows));
         if command.has(Flag::Refusal) {
             Self::Run
+        } else if command.has(Flag::Peer) && (session.peer.is_none() || session.multi.is_some()) {
+            let cause = "only the nodes of a cluster send this command, after PEER.HELLO";
+            Self::Refuse(CommandError::Coded("NOTPEER", cause.into()))
         } else if session.multi.is_some() && command.has(Flag::NoMulti) {
             Self::Refuse(CommandError::other(format!(
                 "Command '{}' not allowed inside a transaction",

@@ -24,6 +24,7 @@ mod manual;
 mod notify;
 mod observe;
 pub mod parse;
+pub mod peer;
 mod pubsub;
 mod refusals;
 mod route;

@@ -132,6 +132,20 @@ impl Call<'_> {
 }
 
 fn publish(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    publish_here(kind, cx, call, reply)?;
+    if kind == Channel {
+        cx.view.node.relay(&call.args[1], &call.args[2], &mut cx.view.tally.publications);
+    }
+    Ok(())
+}
+
+/// Publishes to this node's subscribers, and counts those.
+pub fn publish_here(
+    kind: Kind,
+    cx: &mut Context<'_>,
+    call: &Call<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if cx.view.node.channels.is_congested() {
         let limit = "128 MB of messages wait to be delivered; publish again later";
         return Err(CommandError::other(limit));

@@ -107,6 +107,8 @@ pub enum Flag {
     Script,
     /// Stands in for a request that cannot run, and only gives the error.
     Refusal,
+    /// Only another node's link may send it.
+    Peer,
 }
 
 /// A command's handler.

@@ -50,12 +50,15 @@ const FAMILIES: &[&[Command]] = &[
     super::transaction::COMMANDS,
 ];
 
+/// Those of Heatsink's own nodes and clients, which neither `COMMAND` nor the manual lists.
+const INTERNAL: &[&[Command]] = &[super::peer::COMMANDS];
+
 const SLOTS: usize = 2048;
 
 /// Open addressing, kept sparse so that a lookup nearly always ends at its first slot.
 static INDEX: LazyLock<[Option<(u64, &'static Command)>; SLOTS]> = LazyLock::new(|| {
     let mut index = [None; SLOTS];
-    for command in all() {
+    for command in all().chain(INTERNAL.iter().copied().flatten()) {
         let digest = digest(command.name.as_bytes());
         let mut slot = first_slot(digest);
         while index[slot].is_some() {

@@ -98,7 +98,8 @@ impl<T> Inbox<T> {
         Ok(())
     }
 
-    fn forget_finished(&mut self) {
+    /// Makes room, by dropping what has run or been skipped.
+    pub fn forget_finished(&mut self) {
         let Self { batch, cursor, partial, .. } = self;
         let finished = batch.requests.last().map_or(0, |last| last.first_span + last.argc);
         batch.spans.drain(..finished as usize);

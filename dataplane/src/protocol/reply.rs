@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 use heatsink_engine::Value;
-use heatsink_wire::Item;
+use heatsink_wire::{Item, RequestBuilder};
 
 /// What a connection speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -295,6 +295,15 @@ impl Reply {
             Protocol::Resp3 => self.line(kind, len as i64),
             Protocol::Native => self.items.push(item(len as u32)),
         }
+    }
+
+    /// Turns an empty reply into the bytes of a frame of requests, for a link to send.
+    pub fn request_frame(&mut self, frame: &mut RequestBuilder) {
+        self.protocol = Protocol::Resp2;
+        frame.finish_with(&mut self.bytes, |bytes, value| {
+            self.shared_size += value.len();
+            self.shared.push((bytes.len(), value));
+        });
     }
 
     /// The present end.

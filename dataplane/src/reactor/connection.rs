@@ -7,6 +7,7 @@ use std::time::Instant;
 use heatsink_engine::Millis;
 use heatsink_engine::storage::Seq;
 
+use super::link::Link;
 use super::outbox::Outbox;
 use super::ring::Standing;
 use super::scatter::Flight;
@@ -74,6 +75,8 @@ pub struct Connection {
     pub socket: TcpStream,
     pub address: Address,
     pub session: Session,
+    /// Set if this node has made the connection. It then never gets a framing.
+    pub link: Option<Link>,
     pub phase: Phase,
     pub input: Input,
     pub receiving: Receiving,
@@ -111,6 +114,7 @@ impl Connection {
             socket,
             address,
             session,
+            link: None,
             phase: Phase::Serving,
             input: Input::Open,
             receiving: Receiving::Off,
@@ -167,7 +171,7 @@ impl Connection {
             && !(self.starved || self.throttled || self.is_blocked())
             && self.flight.is_none()
             && self.fences == 0
-            && self.output_bytes() < OUTPUT_PAUSE_BYTES
+            && (self.output_bytes() < OUTPUT_PAUSE_BYTES || self.link.is_some())
     }
 
     #[inline]

@@ -44,7 +44,10 @@ impl Reactor {
         let core = self.core as u16;
         for message in &delivery.messages {
             for &recipient in message.recipients().iter().filter(|it| it.core == core) {
-                self.with_client(recipient, |this, it| this.deliver(&message.body, it));
+                match &message.body {
+                    Body::Relayed(message) => self.relay(message),
+                    body => self.with_client(recipient, |this, it| this.deliver(body, it)),
+                }
             }
         }
         self.order.delivered += delivery.messages.len() as u64;

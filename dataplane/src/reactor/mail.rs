@@ -101,6 +101,7 @@ impl Reactor {
             Mail::HotEvent(text) => {
                 let out = &mut self.order.publications;
                 self.node.channels.publish(Kind::Channel, HOT_CHANNEL, text.as_bytes(), out);
+                self.node.relay(HOT_CHANNEL, text.as_bytes(), out);
             }
         }
     }

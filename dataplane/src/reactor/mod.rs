@@ -6,6 +6,7 @@
 mod commit;
 mod connection;
 mod delivery;
+mod link;
 mod loan;
 mod mail;
 mod order;
@@ -75,6 +76,7 @@ pub struct Reactor {
     holding: Vec<Address>,
     throttled: Vec<Address>,
     lingering: Vec<Address>,
+    links: link::Links,
 
     /// The core's shard, unless it is lent.
     own: [Option<Box<Partition>>; 1],
@@ -144,6 +146,7 @@ impl Reactor {
             holding: Vec::new(),
             throttled: Vec::new(),
             lingering: Vec::new(),
+            links: link::Links::default(),
             own: [Some(Partition::new(shard))],
             copies: Copies::new(),
             chores: Vec::new(),
@@ -248,6 +251,8 @@ impl Reactor {
             self.flush_if_lone();
         }
         self.follow_congestion();
+        self.send_relayed();
+        self.flush_links();
         self.store_stats();
         self.submit_if_urgent();
     }

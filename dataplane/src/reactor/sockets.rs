@@ -72,8 +72,10 @@ impl Reactor {
         });
     }
 
+    /// Links are left out: the last replies to clients may depend on them.
     pub(super) fn with_every_connection(&mut self, act: impl Fn(&mut Connection)) {
-        let slots: Vec<_> = self.connections.iter().map(|(slot, _)| slot as u32).collect();
+        let clients = self.connections.iter().filter(|it| it.1.iter().all(|it| it.link.is_none()));
+        let slots: Vec<_> = clients.map(|(slot, _)| slot as u32).collect();
         slots.into_iter().for_each(|slot| self.with_connection(slot, |_, it| act(it)));
     }
 
@@ -192,11 +194,16 @@ impl Reactor {
         self.traffic.sent_bytes += len as u64;
         if len == 0 {
             connection.abort();
+        } else if connection.link.is_some() {
+            self.link_sent(connection);
         }
     }
 
     /// Finds out what a new connection speaks, and answers a native client's hello.
     pub(super) fn greet(&mut self, connection: &mut Connection) {
+        if connection.link.is_some() {
+            return self.read_link(connection);
+        }
         let inbox = connection.inbox.as_mut().expect("a connection that is not starved has input");
         if inbox.undecoded()[0] != MAGIC[0] {
             connection.framing = Some(Framing::Resp);
@@ -272,7 +279,8 @@ impl Reactor {
         if connection.phase == Phase::Serving && (connection.starved || connection.is_blocked()) {
             connection.close();
         }
-        let answered = connection.flight.is_none() && connection.output_bytes() == 0;
+        let answered = connection.link.is_some()
+            || (connection.flight.is_none() && connection.output_bytes() == 0);
         match (connection.phase, connection.input) {
             (Phase::Closing, _) if !answered => {}
             (Phase::Closing, Input::Ignored { any: true }) => {
@@ -295,8 +303,11 @@ impl Reactor {
 
     #[cold]
     fn part_with(&mut self, connection: Connection) {
-        let Connection { socket, address, mut session, inbox, phase, .. } = connection;
+        let Connection { socket, address, mut session, inbox, phase, link, .. } = connection;
         self.connections.remove(address.slot as usize);
+        if let Some(link) = link {
+            return self.link_closed(link);
+        }
         self.node.cores[self.core].connections.fetch_sub(1, SeqCst);
         if let Phase::Moving(core) = phase {
             session.card.details().address = None;

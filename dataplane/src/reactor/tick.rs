@@ -120,6 +120,7 @@ impl Reactor {
         }
         self.accept();
         self.end_lingering();
+        self.tend_links();
         self.follow_memory(0);
         self.order.forget_applied();
         let counter = &self.tally.counter;
@@ -140,7 +141,7 @@ impl Reactor {
         if self.stop_by.is_none() {
             return false;
         }
-        if self.serving && self.connections.is_empty() {
+        if self.serving && self.connections.len() == self.links.open {
             self.serving = false;
             if self.node.serving.fetch_sub(1, SeqCst) == 1 {
                 self.node.cores.iter().for_each(|core| core.wake());

@@ -216,10 +216,11 @@ fn run_on(
 #[inline]
 fn is_for_scripts(command: &Command) -> bool {
     if let (Run::Data(_), Keys::At(_)) = (command.run, command.keys) {
-        return true;
+        return !command.has(Flag::Peer);
     }
     let family = command.name.split_once('|').map_or(command.name, |(parent, _)| parent);
     match command.run {
+        _ if command.has(Flag::Peer) => false,
         Run::Session(_) => matches!(
             family,
             "command" | "echo" | "ping" | "publish" | "pubsub" | "select" | "spublish" | "time"

@@ -181,6 +181,22 @@ impl Ring {
         self.sends.push(entry.user_data(id as u64));
     }
 
+    /// How many sends wait for the end of the turn.
+    pub fn sends_kept_back(&self) -> usize {
+        self.sends.len()
+    }
+
+    /// Lets all sends but the first `kept` go with the next submission, and says if there are any.
+    pub fn hasten_sends_after(&mut self, kept: usize) -> bool {
+        let any = self.sends.len() > kept;
+        while self.sends.len() > kept {
+            let entry = self.sends.remove(kept);
+            // SAFETY: the entry's operation owns the parcel's bytes and the message, on the heap.
+            unsafe { self.push(&entry) };
+        }
+        any
+    }
+
     fn queue_sends(&mut self) {
         let mut sends = std::mem::take(&mut self.sends);
         // SAFETY: each entry's operation owns the parcel's bytes and the message, on the heap.
