@@ -15,6 +15,8 @@ pub enum Change {
     PartsExpired = 1 << 3,
     /// The same, and they were its last.
     LastPartsExpired = 1 << 4,
+    /// It was removed to make room.
+    Evicted = 1 << 5,
 }
 
 impl Change {

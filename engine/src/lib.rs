@@ -4,6 +4,7 @@
 //! it changed, and [`storage`] takes them to disk. Nothing here knows a socket or a protocol.
 
 pub mod collection;
+mod eviction;
 mod feed;
 mod hook;
 mod integer;
@@ -12,10 +13,12 @@ mod key;
 mod merge;
 mod row;
 mod shard;
+mod size;
 pub mod storage;
 mod table;
 mod undo;
 
+pub use eviction::Scope;
 pub use feed::Change;
 pub use hook::{Claimant, Tripwire};
 pub use integer::parse_integer;
@@ -23,4 +26,5 @@ pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
 pub use merge::{MergePolicy, MergeStats};
 pub use row::{Millis, Row, Value};
 pub use shard::{Expiry, Shard};
+pub use size::allocated;
 pub use table::{Position, Totals};

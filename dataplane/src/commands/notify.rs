@@ -15,13 +15,19 @@ impl Class {
             Change::Expired => &[(Self::Expired, "expired")],
             Change::PartsExpired => &[(Self::Hash, "hexpired")],
             Change::LastPartsExpired => &[(Self::Hash, "hexpired"), (Self::Generic, "del")],
+            Change::Evicted => &[(Self::Evicted, "evicted")],
         }
     }
 
     /// The changes that a shard has to report for the classes in `wanted`.
     pub(super) fn changes_for(wanted: u32) -> u8 {
-        let all =
-            [Change::Created, Change::Expired, Change::PartsExpired, Change::LastPartsExpired];
+        let all = [
+            Change::Created,
+            Change::Expired,
+            Change::PartsExpired,
+            Change::LastPartsExpired,
+            Change::Evicted,
+        ];
         let is_wanted = |it: &Change| Self::events_of(*it).iter().any(|it| it.0.is_in(wanted));
         all.into_iter().filter(is_wanted).fold(0, |bits, change| bits | change as u8)
     }

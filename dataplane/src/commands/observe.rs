@@ -39,7 +39,8 @@ impl View<'_> {
     #[inline]
     pub fn follow_observers(&mut self) {
         let (events, tracked) = (self.node.settings.notifications(), self.node.trackers.any());
-        let mut wanted = if tracked { Change::Written as u8 | Change::BY_TIME } else { 0 };
+        let invalidating = Change::Written as u8 | Change::Evicted as u8 | Change::BY_TIME;
+        let mut wanted = if tracked { invalidating } else { 0 };
         if events != 0 {
             wanted |= Class::changes_for(events);
         }

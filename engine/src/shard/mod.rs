@@ -1,12 +1,14 @@
 //! One shard's data, and the operations that commands are made of.
 
 mod collections;
+mod evict;
 mod flush;
 mod load;
 mod undo;
 mod upkeep;
 
 use crate::collection::pages::Pages;
+use crate::eviction::Evictor;
 use crate::feed::Change;
 use crate::hook::{Claimant, Event, Hook, Tripwire};
 use crate::journal::Journal;
@@ -45,6 +47,7 @@ pub struct Shard {
     /// The database that upkeep looks at next.
     sweep: Db,
     expired: u64,
+    evictor: Evictor,
     /// The last record that swapped databases, which changes rows without stamping them.
     swapped: Option<u32>,
     undo: UndoLog,
@@ -94,6 +97,7 @@ impl Shard {
             self.swapped.inspect(|&stamp| journal.saw_row(stamp));
         }
         let overdue = row.next_deadline().is_some_and(|deadline| deadline < self.now);
+        self.tables[usize::from(db)].touch(slot);
         (!overdue || self.expire(db, key.bytes, key.hash, slot)).then_some(slot)
     }
 
@@ -144,6 +148,15 @@ impl Shard {
         let deadline = row.deadline();
         self.discard(db, row);
         Err(deadline)
+    }
+
+    /// Adds a row for an absent key. The caller goes on to [`Shard::change`] it.
+    #[inline]
+    fn insert(&mut self, db: Db, key: Key<'_>, value: Value<'_>, deadline: Option<Millis>) -> Slot {
+        let stamp = self.journal.as_ref().map_or(0, Journal::stamp);
+        let mut row = Row::stamped(key.bytes, value, deadline, stamp);
+        row.touch();
+        self.tables[usize::from(db)].insert_row(key.hash, row)
     }
 
     #[inline]
@@ -197,7 +210,7 @@ impl Shard {
             }),
             Err(kept) => {
                 let deadline = if expiry == Expiry::Keep { kept } else { deadline };
-                let slot = self.tables[usize::from(db)].insert(key, value, deadline);
+                let slot = self.insert(db, key, value, deadline);
                 self.change(db, key, slot, |_| {});
             }
         }
@@ -212,7 +225,8 @@ impl Shard {
             self.undo.push(db, key.bytes, Step::Remove);
         }
         let is_new = row.key() == key.bytes && row.parts().is_none_or(|parts| parts.id == 0);
-        let row = if is_new { row } else { row.renamed(key.bytes) };
+        let mut row = if is_new { row } else { row.renamed(key.bytes) };
+        row.touch();
         let slot = self.tables[usize::from(db)].insert_row(key.hash, row);
         self.change(db, key, slot, |_| {});
     }
@@ -230,8 +244,7 @@ impl Shard {
             self.note_replacement(db, key);
         }
         let slot = self.find(db, key);
-        let table = &mut self.tables[usize::from(db)];
-        let row = slot.map(|slot| table.row(slot));
+        let row = slot.map(|slot| self.tables[usize::from(db)].row(slot));
         let value = next(row)?;
         if row.is_some_and(|row| row.parts().is_some()) {
             self.put(db, key, value, Expiry::Keep);
@@ -239,7 +252,7 @@ impl Shard {
         }
         let slot = slot.unwrap_or_else(|| {
             self.hook.feed.note(db, key, Change::Created);
-            table.insert(key, value, None)
+            self.insert(db, key, value, None)
         });
         self.change(db, key, slot, |row| row.set_value(value));
         Ok(())
@@ -258,7 +271,7 @@ impl Shard {
         }
         let slot = self
             .find_to_write(db, key)
-            .unwrap_or_else(|| self.tables[usize::from(db)].insert(key, Value::Plain(&[]), None));
+            .unwrap_or_else(|| self.insert(db, key, Value::Plain(&[]), None));
         let is_logged = self.journal.is_some();
         self.change(db, key, slot, |row| {
             row.splice(offset, bytes);
@@ -447,10 +460,12 @@ impl Shard {
 
     /// Sums over all databases, for statistics: unlike [`Shard::totals`], no reply waits for it.
     pub fn usage(&self) -> Totals {
-        self.tables.iter().map(Table::totals).fold(Totals::default(), |sum, each| Totals {
+        let shared = Totals { bytes: self.evictor.footprint(), ..Totals::default() };
+        self.tables.iter().map(Table::totals).fold(shared, |sum, each| Totals {
             keys: sum.keys + each.keys,
             expiring: sum.expiring + each.expiring,
             bytes: sum.bytes + each.bytes,
+            expiring_bytes: sum.expiring_bytes + each.expiring_bytes,
         })
     }
 

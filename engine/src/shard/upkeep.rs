@@ -58,7 +58,7 @@ impl Garbage {
         }
     }
 
-    fn free_some(&mut self) {
+    pub(super) fn free_some(&mut self) {
         let mut freed = 0;
         while freed < STEP_ROWS
             && let Some(last) = self.pieces.last_mut()
@@ -110,6 +110,7 @@ impl Shard {
     /// Does one short step of upkeep, and returns whether another should follow soon.
     pub fn upkeep(&mut self) -> bool {
         self.hook.tidy(STEP_ROWS);
+        self.evictor.tidy(self.usage().keys);
         self.garbage.free_some();
         self.garbage.open(self.usage().bytes);
         let (looked_at, expired) = self.expire_some();

@@ -1,17 +1,26 @@
 //! One key with its value and deadline, in one allocation behind a thin pointer.
+//!
+//! A short string with no deadline and no stamp is *bare*: its block is the key and the value, and
+//! their lengths are in the pointer. Every other block starts with a [`Header`].
 
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
+mod handle;
+#[cfg(test)]
+mod tests;
+mod value;
+
 use std::any::Any;
-use std::ops::Deref;
-use std::ptr::{self, NonNull};
-use std::slice;
+use std::{alloc, ptr, slice};
 
 use bytes::{Bytes, BytesMut};
 
+pub(crate) use self::handle::Standing;
+use self::handle::{ALIGN, Handle, layout};
+pub use self::value::Value;
 use crate::collection::pages::Pages;
 use crate::collection::{Collection, Kind, WrongType};
+use crate::size::allocated;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -21,41 +30,7 @@ pub type Millis = u64;
 const INLINE_BYTES: usize = 8 << 10;
 const NEVER: Millis = Millis::MAX;
 const WIDE: u16 = u16::MAX;
-const ALIGN: usize = 8;
-
-/// A string value, borrowed.
-#[derive(Clone, Copy, Debug)]
-pub enum Value<'a> {
-    /// Bytes that a reader has to copy.
-    Plain(&'a [u8]),
-    /// Bytes that a reader can keep by counting a reference.
-    Shared(&'a Bytes),
-}
-
-impl<'a> Value<'a> {
-    /// Offers `bytes` for sharing only if that is cheaper than a copy.
-    pub fn sharing_if_large(bytes: &'a Bytes) -> Self {
-        if bytes.len() > INLINE_BYTES { Self::Shared(bytes) } else { Self::Plain(bytes) }
-    }
-}
-
-impl Deref for Value<'_> {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Plain(bytes) => bytes,
-            Self::Shared(bytes) => bytes,
-        }
-    }
-}
-
-impl<'a> From<&'a [u8]> for Value<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        Self::Plain(bytes)
-    }
-}
+const HEADER: usize = size_of::<Header>();
 
 /// Followed by the key and the value, or, when `key_len` is [`WIDE`], by a [`Wide`] and the key.
 #[repr(C)]
@@ -69,6 +44,16 @@ struct Header {
 struct Wide {
     key_len: usize,
     body: Body,
+}
+
+enum Shape<'a> {
+    /// The key starts at `offset` of the block, and the value follows it.
+    Inline {
+        offset: usize,
+        key_len: usize,
+        value_len: usize,
+    },
+    Wide(&'a Wide),
 }
 
 enum Body {
@@ -90,59 +75,68 @@ impl Parts {
     }
 }
 
-const _: () = assert!(size_of::<Header>().is_multiple_of(ALIGN) && align_of::<Wide>() <= ALIGN);
+const _: () = assert!(HEADER.is_multiple_of(ALIGN) && align_of::<Wide>() <= ALIGN);
 
 /// A stored key.
-pub struct Row(NonNull<Header>);
+pub struct Row(Handle);
 
 // SAFETY: a row owns its allocation alone, as a `Box` would, and holds only `Send` data.
 unsafe impl Send for Row {}
 // SAFETY: nothing in a row changes through a shared reference.
 unsafe impl Sync for Row {}
 
-fn layout(payload: usize) -> Layout {
-    let size = (size_of::<Header>() + payload).next_multiple_of(ALIGN);
-    Layout::from_size_align(size, ALIGN).expect("a key is far smaller than memory")
-}
-
-/// A block with its header written, and room for `payload` more bytes.
+/// A block with `header` written, and room for `payload` more bytes.
 #[inline]
-fn allocate(
-    key_len: u16,
-    value_len: u16,
-    payload: usize,
-    deadline: Option<Millis>,
-) -> NonNull<Header> {
-    let layout = layout(payload);
-    // SAFETY: the layout is never empty and is aligned for a header. A failure does not return.
-    unsafe {
-        let header = NonNull::new(alloc::alloc(layout).cast::<Header>())
-            .unwrap_or_else(|| alloc::handle_alloc_error(layout));
-        header.write(Header { deadline: deadline.unwrap_or(NEVER), stamp: 0, key_len, value_len });
-        header
-    }
+fn with_header(header: Header, payload: usize) -> Handle {
+    let handle = Handle::allocate(HEADER + payload);
+    // SAFETY: the block is large enough for a header, and aligned for it.
+    unsafe { handle.block().cast::<Header>().write(header) };
+    handle
 }
 
 impl Row {
     /// A row that holds a string.
     #[inline]
     pub fn new(key: &[u8], value: Value<'_>, deadline: Option<Millis>) -> Self {
+        Self::stamped(key, value, deadline, 0)
+    }
+
+    /// The same with a stamp, which saves moving the row to make room for one.
+    #[inline]
+    pub(crate) fn stamped(
+        key: &[u8],
+        value: Value<'_>,
+        deadline: Option<Millis>,
+        stamp: u32,
+    ) -> Self {
         let len = key.len() + value.len();
         if len > INLINE_BYTES {
             let value = match value {
                 Value::Plain(bytes) => Bytes::copy_from_slice(bytes),
                 Value::Shared(bytes) => bytes.clone(),
             };
-            return Self::wide_with(key, Body::String(value), deadline);
+            let mut row = Self::wide_with(key, Body::String(value), deadline);
+            row.set_stamp(stamp);
+            return row;
         }
-        let header = allocate(key.len() as u16, value.len() as u16, len, deadline);
-        // SAFETY: the block has room for the key and the value after its header.
+        let (key_len, value_len) = (key.len(), value.len());
+        let (handle, offset) =
+            if deadline.is_none() && stamp == 0 && Handle::can_hold(key_len, value_len) {
+                let mut handle = Handle::allocate(len);
+                handle.set_lengths(key_len, value_len);
+                (handle, 0)
+            } else {
+                let (key_len, value_len) = (key_len as u16, value_len as u16);
+                let deadline = deadline.unwrap_or(NEVER);
+                (with_header(Header { deadline, stamp, key_len, value_len }, len), HEADER)
+            };
+        // SAFETY: the block has room for the key and the value from `offset` on.
         unsafe {
-            let payload = header.add(1).cast::<u8>().as_ptr();
-            ptr::copy_nonoverlapping(key.as_ptr(), payload, key.len());
-            ptr::copy_nonoverlapping(value.as_ptr(), payload.add(key.len()), value.len());
+            let payload = handle.block().add(offset);
+            ptr::copy_nonoverlapping(key.as_ptr(), payload, key_len);
+            ptr::copy_nonoverlapping(value.as_ptr(), payload.add(key_len), value_len);
         }
-        Self(header)
+        Self(handle)
     }
 
     /// A row that holds a collection.
@@ -155,14 +149,16 @@ impl Row {
     }
 
     fn wide_with(key: &[u8], body: Body, deadline: Option<Millis>) -> Self {
-        let header = allocate(WIDE, 0, size_of::<Wide>() + key.len(), deadline);
+        let header =
+            Header { deadline: deadline.unwrap_or(NEVER), stamp: 0, key_len: WIDE, value_len: 0 };
+        let handle = with_header(header, size_of::<Wide>() + key.len());
         // SAFETY: the block has aligned room for a `Wide` and the key after its header.
         unsafe {
-            let wide = header.add(1).cast::<Wide>();
+            let wide = handle.block().add(HEADER).cast::<Wide>();
             wide.write(Wide { key_len: key.len(), body });
-            ptr::copy_nonoverlapping(key.as_ptr(), wide.add(1).cast().as_ptr(), key.len());
+            ptr::copy_nonoverlapping(key.as_ptr(), wide.add(1).cast(), key.len());
         }
-        Self(header)
+        Self(handle)
     }
 
     /// The same value and deadline under another key. A collection is moved, not copied.
@@ -178,64 +174,85 @@ impl Row {
         }
     }
 
-    #[inline]
-    fn header(&self) -> &Header {
-        // SAFETY: `new` wrote the header, and it lives as long as the row.
-        unsafe { self.0.as_ref() }
+    /// Moves a string to a new block.
+    fn rebuild(&mut self, value: Option<Value<'_>>, deadline: Option<Millis>, stamp: u32) {
+        let value = value.unwrap_or_else(|| self.value());
+        let mut row = Self::stamped(self.key(), value, deadline, stamp);
+        row.set_standing(self.standing());
+        *self = row;
     }
 
-    #[inline]
-    fn header_mut(&mut self) -> &mut Header {
+    #[inline(always)]
+    fn header(&self) -> Option<&Header> {
+        // SAFETY: a block whose handle has no lengths starts with a header.
+        self.0.lengths().is_none().then(|| unsafe { &*self.0.block().cast() })
+    }
+
+    #[inline(always)]
+    fn header_mut(&mut self) -> Option<&mut Header> {
         // SAFETY: as in `header`, and the row is borrowed exclusively.
-        unsafe { self.0.as_mut() }
+        self.0.lengths().is_none().then(|| unsafe { &mut *self.0.block().cast() })
     }
 
-    #[inline]
-    fn payload(&self) -> *mut u8 {
-        self.0.as_ptr().wrapping_add(1).cast()
-    }
-
-    #[inline]
-    fn payload_len(&self) -> usize {
-        match self.wide() {
-            Some(wide) => size_of::<Wide>() + wide.key_len,
-            None => usize::from(self.header().key_len) + usize::from(self.header().value_len),
+    #[inline(always)]
+    fn shape(&self) -> Shape<'_> {
+        let block = self.0.block();
+        if let Some((key_len, value_len)) = self.0.lengths() {
+            return Shape::Inline { offset: 0, key_len, value_len };
+        }
+        // SAFETY: as in `header`.
+        match unsafe { &*block.cast() } {
+            // SAFETY: the marker says that `wide_with` wrote a `Wide` there.
+            Header { key_len: WIDE, .. } => Shape::Wide(unsafe { &*block.add(HEADER).cast() }),
+            &Header { key_len, value_len, .. } => {
+                let (key_len, value_len) = (key_len.into(), value_len.into());
+                Shape::Inline { offset: HEADER, key_len, value_len }
+            }
         }
     }
 
+    /// How much of its block the row uses.
     #[inline]
+    fn len(&self) -> usize {
+        match self.shape() {
+            Shape::Inline { offset, key_len, value_len } => offset + key_len + value_len,
+            Shape::Wide(wide) => HEADER + size_of::<Wide>() + wide.key_len,
+        }
+    }
+
+    #[inline(always)]
     fn wide(&self) -> Option<&Wide> {
-        // SAFETY: the marker says that `wide_with` wrote a `Wide` there.
-        (self.header().key_len == WIDE).then(|| unsafe { &*self.payload().cast() })
+        if let Shape::Wide(wide) = self.shape() { Some(wide) } else { None }
     }
 
     fn wide_mut(&mut self) -> Option<&mut Wide> {
-        // SAFETY: as in `wide`, and the row is borrowed exclusively.
-        (self.header().key_len == WIDE).then(|| unsafe { &mut *self.payload().cast() })
+        // SAFETY: as in `shape`, and the row is borrowed exclusively.
+        self.wide().is_some().then(|| unsafe { &mut *self.0.block().add(HEADER).cast() })
     }
 
     /// The key.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self) -> &[u8] {
-        let (offset, len) = match self.wide() {
-            Some(wide) => (size_of::<Wide>(), wide.key_len),
-            None => (0, self.header().key_len.into()),
+        let (offset, len) = match self.shape() {
+            Shape::Inline { offset, key_len, .. } => (offset, key_len),
+            Shape::Wide(wide) => (HEADER + size_of::<Wide>(), wide.key_len),
         };
         // SAFETY: the key's bytes were written there when the row was made.
-        unsafe { slice::from_raw_parts(self.payload().add(offset), len) }
+        unsafe { slice::from_raw_parts(self.0.block().add(offset), len) }
     }
 
     /// The value, if it is a string.
     #[inline]
     pub fn string(&self) -> Result<Value<'_>, WrongType> {
-        let Header { key_len, value_len, .. } = *self.header();
-        match self.wide().map(|wide| &wide.body) {
-            Some(Body::String(value)) => Ok(Value::Shared(value)),
-            Some(Body::Collection(parts)) => parts.pages().ok_or(WrongType),
-            // SAFETY: in an inline payload, `value_len` initialised bytes follow the key.
-            None => Ok(Value::Plain(unsafe {
-                slice::from_raw_parts(self.payload().add(key_len.into()), value_len.into())
+        match self.shape() {
+            // SAFETY: `value_len` initialised bytes follow the key.
+            Shape::Inline { offset, key_len, value_len } => Ok(Value::Plain(unsafe {
+                slice::from_raw_parts(self.0.block().add(offset + key_len), value_len)
             })),
+            Shape::Wide(Wide { body: Body::String(value), .. }) => Ok(Value::Shared(value)),
+            Shape::Wide(Wide { body: Body::Collection(parts), .. }) => {
+                parts.pages().ok_or(WrongType)
+            }
         }
     }
 
@@ -276,34 +293,40 @@ impl Row {
     /// The earliest deadline of the key or of a part of its value.
     #[inline]
     pub fn next_deadline(&self) -> Option<Millis> {
+        let own = self.header()?.deadline;
         let of_parts = self.parts().and_then(|parts| parts.collection.next_deadline());
-        Some(self.header().deadline.min(of_parts.unwrap_or(NEVER))).filter(|&it| it != NEVER)
+        Some(own.min(of_parts.unwrap_or(NEVER))).filter(|&it| it != NEVER)
     }
 
     #[inline]
     pub(crate) fn set_value(&mut self, value: Value<'_>) {
-        let key_len = usize::from(self.header().key_len);
-        let payload = key_len + value.len();
-        if payload <= INLINE_BYTES && layout(payload) == layout(self.payload_len()) {
-            // SAFETY: the row is inline, since `WIDE` alone is past the limit, and its block is
-            // the size that the new value needs. `value` cannot borrow from `&mut self`.
-            unsafe {
-                ptr::copy_nonoverlapping(value.as_ptr(), self.payload().add(key_len), value.len());
+        let Shape::Inline { offset, key_len, value_len } = self.shape() else {
+            return self.rebuild(Some(value), self.deadline(), self.stamp());
+        };
+        let (start, len) = (offset + key_len, value.len());
+        if len != value_len {
+            let fits = key_len + len <= INLINE_BYTES
+                && allocated(start + len) == allocated(start + value_len);
+            match self.header_mut() {
+                Some(header) if fits => header.value_len = len as u16,
+                None if fits && Handle::can_hold(key_len, len) => self.0.set_lengths(key_len, len),
+                _ => return self.rebuild(Some(value), self.deadline(), self.stamp()),
             }
-            self.header_mut().value_len = value.len() as u16;
-        } else {
-            *self = Self::new(self.key(), value, self.deadline());
         }
+        // SAFETY: the block is the size that the new value needs, and `value` cannot borrow from
+        // `&mut self`.
+        unsafe { ptr::copy_nonoverlapping(value.as_ptr(), self.0.block().add(start), len) };
     }
 
     /// Writes `bytes` at `offset` of the value, which grows with zeros as needed. A large value
     /// that no reply shares is changed in place, so that appending stays linear.
     pub(crate) fn splice(&mut self, offset: usize, bytes: &[u8]) {
-        let Header { key_len, value_len, .. } = *self.header();
-        if key_len != WIDE && offset + bytes.len() <= value_len.into() {
+        if let Shape::Inline { offset: start, key_len, value_len } = self.shape()
+            && offset + bytes.len() <= value_len
+        {
             // SAFETY: the range lies within the inline value, which `bytes` cannot borrow from.
             return unsafe {
-                let target = self.payload().add(usize::from(key_len) + offset);
+                let target = self.0.block().add(start + key_len + offset);
                 ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len());
             };
         }
@@ -334,45 +357,70 @@ impl Row {
     /// The last millisecond in which the key exists.
     #[inline]
     pub fn deadline(&self) -> Option<Millis> {
-        Some(self.header().deadline).filter(|&deadline| deadline != NEVER)
+        Some(self.header()?.deadline).filter(|&deadline| deadline != NEVER)
     }
 
     #[inline]
     pub(crate) fn set_deadline(&mut self, deadline: Option<Millis>) {
-        self.header_mut().deadline = deadline.unwrap_or(NEVER);
+        match self.header_mut() {
+            Some(header) => header.deadline = deadline.unwrap_or(NEVER),
+            None if deadline.is_some() => self.rebuild(None, deadline, 0),
+            None => {}
+        }
     }
 
     #[inline]
     pub(crate) fn is_expired(&self, now: Millis) -> bool {
-        self.header().deadline < now
+        self.header().is_some_and(|header| header.deadline < now)
     }
 
     /// The low bits of the log record that holds the row's last write.
     #[inline]
     pub(crate) fn stamp(&self) -> u32 {
-        self.header().stamp
+        self.header().map_or(0, |header| header.stamp)
     }
 
     #[inline]
     pub(crate) fn set_stamp(&mut self, stamp: u32) {
-        self.header_mut().stamp = stamp;
+        match self.header_mut() {
+            Some(header) => header.stamp = stamp,
+            None if stamp != 0 => self.rebuild(None, None, stamp),
+            None => {}
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn standing(&self) -> Standing {
+        self.0.standing()
+    }
+
+    #[inline]
+    pub(crate) fn set_standing(&mut self, standing: Standing) {
+        self.0.set_standing(standing);
+    }
+
+    /// Counts an access.
+    #[inline(always)]
+    pub(crate) fn touch(&mut self) {
+        self.0.touch();
     }
 
     /// The bytes of memory that the row takes.
     #[inline]
     pub fn footprint(&self) -> usize {
         let outside = self.wide().map_or(0, |wide| match &wide.body {
-            Body::String(value) => value.len(),
+            Body::String(value) => allocated(value.len()),
             Body::Collection(parts) => parts.collection.footprint(),
         });
-        layout(self.payload_len()).size() + outside
+        allocated(self.len()) + outside
     }
 
-    /// Starts loading the start of the row into the cache.
+    /// Starts loading the header, if there is one, and the next 80 bytes into the cache.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        for offset in [0, 64, 95] {
-            prefetch(self.0.addr().get() + offset);
+        let last = if self.0.lengths().is_some() { 79 } else { HEADER + 79 };
+        for offset in [0, 64, last] {
+            prefetch(self.0.block().addr() + offset);
         }
     }
 }
@@ -390,13 +438,13 @@ impl Clone for Row {
 
 impl Drop for Row {
     fn drop(&mut self) {
-        let layout = layout(self.payload_len());
+        let layout = layout(self.len());
         // SAFETY: the `Wide` is dropped once, and `set_value` keeps the layout that `new` used.
         unsafe {
             if let Some(wide) = self.wide_mut() {
                 ptr::drop_in_place(wide);
             }
-            alloc::dealloc(self.0.as_ptr().cast(), layout);
+            alloc::dealloc(self.0.block(), layout);
         }
     }
 }

@@ -6,24 +6,32 @@
 
 use hashbrown::HashTable;
 
+use crate::eviction::Queues;
 use crate::key::Key;
-use crate::row::{self, Millis, Row, Value};
+use crate::row::{self, Millis, Row, Standing, Value};
+use crate::size::allocated;
 
 /// A segment with this many slots splits instead of growing.
 const SEGMENT_SLOTS: usize = 1024;
-/// The mean cost of a row's slot, at the mean load of a segment.
-const SLOT_BYTES: usize = 14;
+/// The blocks of this size fill the allocator's pages only to 15 parts in 16.
+const PAGE_WASTE_BYTES: usize = 683;
 
 /// Where a scan stands: every row at a lower position has been visited.
 pub type Position = u32;
 
 /// Skips the low and the top bits of the hash, which the segments use themselves.
+///
+/// Low positions are made about twice as likely as high ones. Were all equally likely, all segments
+/// would split at about the same size of the table, and leave it more than half empty. This way they
+/// split one after another, and a row's share of the slots is the same at every size.
 #[inline]
-fn position(hash: u64) -> Position {
-    (hash >> 24) as Position
+pub(crate) fn position(hash: u64) -> Position {
+    let even = (hash >> 24) as Position;
+    let bow = u64::from(even) * u64::from(!even);
+    even - ((bow >> 34) + (bow >> 36)) as Position
 }
 
-fn rehash(row: &Row) -> u64 {
+pub(crate) fn rehash(row: &Row) -> u64 {
     Key::new(row.key()).hash
 }
 
@@ -46,31 +54,37 @@ pub struct Totals {
     pub keys: usize,
     /// Keys that have a deadline.
     pub expiring: usize,
-    /// Memory taken by rows and their slots.
+    /// Memory taken by the rows, their slots and the queues of eviction.
     pub bytes: usize,
+    /// The part of it that is rows with a deadline.
+    pub expiring_bytes: usize,
 }
 
 impl Totals {
     #[inline]
     fn add(&mut self, row: &Row) {
         self.keys += 1;
-        self.expiring += usize::from(row.deadline().is_some());
-        self.bytes += row.footprint() + SLOT_BYTES;
+        let (bytes, expiring) = (row.footprint(), usize::from(row.deadline().is_some()));
+        self.expiring += expiring;
+        self.bytes += bytes;
+        self.expiring_bytes += bytes * expiring;
     }
 
     #[inline]
     fn subtract(&mut self, row: &Row) {
         self.keys -= 1;
-        self.expiring -= usize::from(row.deadline().is_some());
-        self.bytes -= row.footprint() + SLOT_BYTES;
+        let (bytes, expiring) = (row.footprint(), usize::from(row.deadline().is_some()));
+        self.expiring -= expiring;
+        self.bytes -= bytes;
+        self.expiring_bytes -= bytes * expiring;
     }
 }
 
 /// Where a row is, until the table next changes.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
-    segment: usize,
-    index: usize,
+    pub segment: usize,
+    pub index: usize,
 }
 
 #[derive(Clone)]
@@ -84,6 +98,8 @@ pub(crate) struct Table {
     soonest: Millis,
     /// The segment that `next_due` looks at first.
     sweep: usize,
+    /// Absent until something is evicted.
+    pub queues: Option<Box<Queues>>,
 }
 
 impl Default for Table {
@@ -97,13 +113,16 @@ impl Default for Table {
             totals,
             soonest: Millis::MAX,
             sweep: 0,
+            queues: None,
         }
     }
 }
 
 impl Table {
+    #[inline]
     pub fn totals(&self) -> Totals {
-        self.totals
+        let queues = self.queues.as_ref().map_or(0, |queues| queues.footprint());
+        Totals { bytes: self.totals.bytes + queues, ..self.totals }
     }
 
     #[inline]
@@ -160,6 +179,47 @@ impl Table {
         self.segments[slot.segment].rows.get_bucket(slot.index).expect("the slot was just found")
     }
 
+    /// Counts an access to a row.
+    #[inline(always)]
+    pub fn touch(&mut self, slot: Slot) {
+        if let Some(row) = self.segments[slot.segment].rows.get_bucket_mut(slot.index) {
+            row.touch();
+        }
+    }
+
+    /// The row that is in a slot now, however the table has changed since the slot was found.
+    #[inline]
+    pub fn occupant(&self, slot: Slot) -> Option<&Row> {
+        self.segments[slot.segment].rows.get_bucket(slot.index)
+    }
+
+    #[inline]
+    pub fn set_standing(&mut self, slot: Slot, standing: Standing) {
+        let row = self.segments[slot.segment].rows.get_bucket_mut(slot.index);
+        row.expect("the slot was just found").set_standing(standing);
+    }
+
+    /// The first row that may have this hash, and is `wanted`.
+    #[inline]
+    pub fn find_by_hash(&self, hash: u64, wanted: impl FnMut(&Row) -> bool) -> Option<Slot> {
+        let segment = self.segment_of(position(hash));
+        Some(Slot { segment, index: self.segments[segment].rows.find_bucket_index(hash, wanted)? })
+    }
+
+    pub fn segments(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// How many slots a segment has.
+    pub fn slots(&self, segment: usize) -> usize {
+        self.segments[segment].rows.num_buckets()
+    }
+
+    /// False if no row of the segment has a deadline.
+    pub fn may_expire(&self, segment: usize) -> bool {
+        self.segments[segment].soonest != Millis::MAX
+    }
+
     /// Changes a row's value or deadline. Also returns its new footprint.
     #[inline]
     pub fn update<T>(&mut self, slot: Slot, change: impl FnOnce(&mut Row) -> T) -> (T, usize) {
@@ -181,10 +241,15 @@ impl Table {
     }
 
     /// Adds a row whose key has this hash, and is absent.
-    pub fn insert_row(&mut self, hash: u64, row: Row) -> Slot {
+    pub fn insert_row(&mut self, hash: u64, mut row: Row) -> Slot {
         let position = position(hash);
-        if self.must_split(self.segment_of(position)) {
-            self.split(position);
+        while self.segments[self.segment_of(position)].is_full() {
+            self.make_room(position);
+        }
+        if let Some(queues) = &mut self.queues
+            && let Some(overdue) = queues.admit(hash, &mut row, self.totals)
+        {
+            self.end_probation(overdue);
         }
         self.totals.add(&row);
         self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
@@ -199,17 +264,43 @@ impl Table {
             unreachable!("the slot was just found");
         };
         let (row, _) = entry.remove();
-        segment.shrink_if_sparse();
+        segment.shrink_if_sparse(&mut self.totals);
         self.totals.subtract(&row);
+        self.reset_if_empty();
         row
     }
 
-    fn must_split(&self, segment: usize) -> bool {
+    /// Segments never merge, so this is when a table that was large lets go of them.
+    #[inline]
+    fn reset_if_empty(&mut self) {
+        if self.totals.keys == 0 && (self.segments.len() > 1 || self.queues.is_some()) {
+            *self = Self::default();
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, at: Position) {
+        let segment = self.segment_of(at);
         let Segment { rows, depth, .. } = &self.segments[segment];
+        let (len, slots) = (rows.len(), rows.num_buckets());
         // Keys chosen to share a position would double the directory at every split. Their
         // segment grows like any hash table instead.
         let lopsided = *depth == self.depth && self.directory.len() > 64 * self.segments.len();
-        rows.len() == rows.capacity() && rows.len() > SEGMENT_SLOTS * 7 / 16 && !lopsided
+        if len < slots * 13 / 16 && slots > 16 {
+            // It is full only of the marks that removed rows leave.
+            self.segments[segment].resize(slots * 7 / 8, &mut self.totals);
+        } else if slots < SEGMENT_SLOTS || lopsided {
+            self.segments[segment].resize(slots, &mut self.totals);
+        } else {
+            self.totals.bytes -= self.index_bytes();
+            self.split(at);
+            self.totals.bytes += self.index_bytes();
+        }
+    }
+
+    /// The memory that it takes to have more than one segment.
+    fn index_bytes(&self) -> usize {
+        size_of_val(&self.directory[1..]) + size_of_val(&self.segments[1..])
     }
 
     fn split(&mut self, at: Position) {
@@ -226,6 +317,7 @@ impl Table {
             soonest: Millis::MAX,
         };
         let mut halves = [half(), half()];
+        self.totals.bytes -= self.segments[old].footprint();
         let rows = std::mem::take(&mut self.segments[old].rows);
         rows.iter().for_each(Row::prefetch);
         for row in rows {
@@ -233,6 +325,7 @@ impl Table {
             halves[(position(hash) >> (32 - depth)) as usize & 1].insert(hash, row);
         }
         let [low, high] = halves;
+        self.totals.bytes += low.footprint() + high.footprint();
         let entries = 1 << (self.depth - depth);
         let first_high = (self.entry_of(at) & !(2 * entries - 1)) + entries;
         self.directory[first_high..][..entries].fill(self.segments.len() as u32);
@@ -272,7 +365,7 @@ impl Table {
 
     /// A row chosen by `random`, each about as likely as any other.
     pub fn pick(&self, random: u64) -> Option<&Row> {
-        let (before, after) = self.segments.split_at(self.segment_of(random as Position));
+        let (before, after) = self.segments.split_at(self.segment_of(position(random << 24)));
         let rows = &after.iter().chain(before).find(|segment| !segment.rows.is_empty())?.rows;
         // Trying slots at random is just as fair as counting through them, and rarely takes long.
         let next = |state: &u64| Some(state.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(1));
@@ -320,7 +413,8 @@ impl Table {
                 None => {}
             }
         }
-        segment.shrink_if_sparse();
+        segment.shrink_if_sparse(&mut self.totals);
+        self.reset_if_empty();
         looked_at
     }
 
@@ -339,46 +433,37 @@ impl Segment {
         index
     }
 
-    fn shrink_if_sparse(&mut self) {
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.rows.len() == self.rows.capacity()
+    }
+
+    fn footprint(&self) -> usize {
+        let waste = if self.rows.num_buckets() == SEGMENT_SLOTS { PAGE_WASTE_BYTES } else { 0 };
+        allocated(self.rows.allocation_size()) + waste
+    }
+
+    #[cold]
+    fn resize(&mut self, capacity: usize, totals: &mut Totals) {
+        totals.bytes -= self.footprint();
+        let rows = std::mem::replace(&mut self.rows, HashTable::with_capacity(capacity));
+        rows.iter().for_each(Row::prefetch);
+        let soonest = self.soonest;
+        for row in rows {
+            self.insert(rehash(&row), row);
+        }
+        // `expire` has left out the rows that its caller is about to update.
+        self.soonest = soonest;
+        totals.bytes += self.footprint();
+    }
+
+    #[inline]
+    fn shrink_if_sparse(&mut self, totals: &mut Totals) {
         if self.rows.num_buckets() > 16 && self.rows.len() < self.rows.num_buckets() / 8 {
-            self.rows.shrink_to(self.rows.len() * 2, rehash);
+            self.resize(self.rows.len() * 2, totals);
         }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::*;
-
-    fn add(table: &mut Table, name: &str) {
-        table.insert(Key::new(name.as_bytes()), name.as_bytes().into(), None);
-    }
-
-    #[test]
-    fn growth_splits_segments_and_keeps_every_row() {
-        let mut table = Table::default();
-        (0..50_000).for_each(|n| add(&mut table, &n.to_string()));
-        assert!(table.segments.iter().all(|segment| segment.rows.num_buckets() <= SEGMENT_SLOTS));
-        for name in (0..50_000).map(|n| n.to_string()) {
-            let (slot, row) = table.find(Key::new(name.as_bytes())).unwrap();
-            assert_eq!(&*row.value(), name.as_bytes());
-            table.remove(slot);
-        }
-        assert_eq!(table.totals(), Totals::default());
-        assert!(table.segments.iter().all(|segment| segment.rows.num_buckets() <= 16));
-    }
-
-    #[test]
-    fn a_scan_meets_each_lasting_row_once_while_the_table_grows() {
-        let mut table = Table::default();
-        (0..3_000).for_each(|n| add(&mut table, &format!("old{n}")));
-        let (mut seen, mut cursor, mut added) = (HashSet::new(), Some(0), 0..);
-        while let Some(from) = cursor {
-            cursor = table.scan(from, 100, |row| assert!(seen.insert(row.key().to_vec())));
-            added.by_ref().take(150).for_each(|n| add(&mut table, &format!("new{n}")));
-        }
-        assert_eq!(seen.iter().filter(|key| key.starts_with(b"old")).count(), 3_000);
-    }
-}
+mod tests;
