@@ -92,12 +92,27 @@ pub struct Placement {
     pub learners: Vec<Learner>,
     /// The backup to which the primary is asked to hand the bucket over.
     pub successor: Option<NodeId>,
+    /// The backup that the primary is asked to let go.
+    pub leaving: Option<NodeId>,
+    /// How many of its primaries' proposals have been applied.
+    pub revision: u64,
 }
 
 impl Placement {
     /// A bucket in its first epoch.
     pub fn new(primary: NodeId, backups: Vec<NodeId>) -> Self {
-        Self { epoch: 1, primary, backups, learners: Vec::new(), successor: None }
+        let (learners, successor, leaving) = (Vec::new(), None, None);
+        Self { epoch: 1, primary, backups, learners, successor, leaving, revision: 0 }
+    }
+
+    /// Starts a new epoch under `node`, which must be in sync. The old primary stays in sync until
+    /// the new one lets it go: only that one knows when its lease is over.
+    pub fn promote(&mut self, node: NodeId) {
+        assert!(self.in_sync().any(|it| it == node), "node {node} is not in sync");
+        let old = std::mem::replace(&mut self.primary, node);
+        self.backups.iter_mut().filter(|it| **it == node).for_each(|it| *it = old);
+        self.leaving.take_if(|it| *it == node);
+        (self.epoch, self.successor) = (self.epoch + 1, None);
     }
 
     /// The primary, then the backups.
