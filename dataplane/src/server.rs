@@ -12,6 +12,7 @@ use heatsink_engine::{SYSTEM_DB, Shard};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::background::Background;
+use crate::cli::progress::Progress;
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, ExposedAddress, Values};
@@ -183,7 +184,7 @@ fn open_store(values: &Values) -> Result<Vec<ShardStore>, StorageError> {
         shard_of: heatsink_wire::core_of,
         checkpoint_bytes: values.checkpoint_bytes,
     };
-    Ok(Store::open(options)?.into_shards())
+    Ok(Store::open_metered(options, &Progress::new())?.into_shards())
 }
 
 /// What one core's thread is given.
@@ -235,6 +236,7 @@ fn load(
     core: usize,
     cpu: Option<CoreId>,
 ) -> Result<(Shard, Log), StorageError> {
+    node.space.get_or_init(|| store.space());
     let mut shard = Shard::durable(Records::new(heatsink_wire::bucket));
     shard.load(&store)?;
     for row in shard.rows(SYSTEM_DB) {

@@ -20,6 +20,12 @@ pub(crate) struct Journal {
     open: Seq,
     /// The last record that holds anything.
     latest: Seq,
+    /// The last record that holds anything but expiry.
+    asked: Seq,
+    /// The last record that removed a key other than by expiry.
+    asked_removal: Seq,
+    /// The log is out of room, so replies do not wait for expiry to reach it.
+    excuses_expiry: bool,
     /// The last record that removed a key. Absent keys have no row to carry a stamp.
     latest_removal: Seq,
     /// The record of the last change to something that is kept outside the shard.
@@ -42,6 +48,9 @@ impl Journal {
             records,
             open,
             latest: 0,
+            asked: 0,
+            asked_removal: 0,
+            excuses_expiry: false,
             latest_removal: 0,
             landmark: 0,
             gate: 0,
@@ -85,12 +94,32 @@ impl Journal {
 
     #[inline]
     pub fn take_gate(&mut self) -> Seq {
-        std::mem::take(&mut self.gate).min(self.latest)
+        let last = if self.excuses_expiry { self.asked } else { self.latest };
+        std::mem::take(&mut self.gate).min(last)
+    }
+
+    #[inline]
+    pub fn excuse_expiry(&mut self, excused: bool) {
+        if std::mem::replace(&mut self.excuses_expiry, excused) != excused {
+            self.latest_removal = if excused { self.asked_removal } else { self.latest };
+        }
+    }
+
+    /// What [`after_expiry`](Self::after_expiry) needs to tell expiry from other changes.
+    pub fn before_expiry(&self) -> [Seq; 3] {
+        [self.asked, self.asked_removal, self.gate]
+    }
+
+    pub fn after_expiry(&mut self, [asked, asked_removal, gate]: [Seq; 3]) {
+        (self.asked, self.asked_removal) = (asked, asked_removal);
+        if self.excuses_expiry {
+            (self.latest_removal, self.gate) = (asked_removal, gate);
+        }
     }
 
     #[inline]
     fn touch(&mut self) {
-        (self.latest, self.gate) = (self.open, self.open);
+        (self.latest, self.asked, self.gate) = (self.open, self.open, self.open);
     }
 
     #[inline]
@@ -105,7 +134,7 @@ impl Journal {
             self.records.elements(db, key.bytes, id).drop_all();
         }
         self.wrote(db, key, key.bytes.len());
-        self.latest_removal = self.open;
+        (self.latest_removal, self.asked_removal) = (self.open, self.open);
     }
 
     /// Logs a change to whole databases, after the writes that came before it.
@@ -113,7 +142,7 @@ impl Journal {
         self.encode(tables);
         effect(&mut self.records);
         self.touch();
-        self.latest_removal = self.open;
+        (self.latest_removal, self.asked_removal) = (self.open, self.open);
     }
 
     /// Whether anything waits for a flush.

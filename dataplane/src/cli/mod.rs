@@ -1,5 +1,6 @@
 //! The `heatsink` command line.
 
+pub(crate) mod progress;
 mod serve;
 
 use std::error::Error;

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::{env, thread};
 
 use clap::{ArgMatches, Command};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use tracing::{Level, info};
@@ -71,5 +71,7 @@ fn catch_signals() -> io::Result<Signals> {
     let interrupted = Arc::new(AtomicBool::new(false));
     flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
     flag::register(SIGINT, interrupted)?;
+    // Past `ulimit -f` a write should fail, as on a full disk, rather than end the process.
+    flag::register(SIGXFSZ, Arc::default())?;
     Signals::new([SIGTERM, SIGINT])
 }

@@ -25,6 +25,9 @@ pub enum CommandError {
     WrongType,
     #[error("OOM command not allowed when used memory > 'maxmemory'.")]
     OutOfMemory,
+    /// The disk has no room for a write.
+    #[error("{0}")]
+    Disk(&'static str),
     /// Any other message with the code `ERR`.
     #[error("ERR {0}")]
     Other(Cow<'static, str>),

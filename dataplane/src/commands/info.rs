@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use heatsink_engine::DATABASES;
+use heatsink_engine::storage::Room;
 
 use super::Arity::AtLeast;
 use super::parse::Keyword;
@@ -178,6 +179,15 @@ fn persistence(view: &mut View<'_>, out: &mut Report) {
     out.field("rdb_bgsave_in_progress", 0);
     out.field("aof_enabled", u8::from(view.node.settings.current().engine == Engine::Durable));
     out.field("aof_rewrite_in_progress", 0);
+    let trouble = view.node.space.get().and_then(|space| space.trouble());
+    out.field("aof_last_write_status", if trouble.is_some() { "err" } else { "ok" });
+    if let Some(space) = view.node.space.get() {
+        out.field("disk_room", space.room().name());
+        out.size("disk_free", space.free_bytes());
+        out.size("disk_floor", space.floor_bytes());
+    }
+    // A path may hold a line break.
+    trouble.inspect(|text| out.field("disk_error", text.replace(char::is_control, " ")));
 }
 
 fn stats(view: &mut View<'_>, out: &mut Report) {
@@ -266,6 +276,10 @@ fn heatsink(view: &mut View<'_>, out: &mut Report) {
 }
 
 fn keyspace(view: &mut View<'_>, out: &mut Report) {
+    // The counts would wait for writes that wait for room, and keep the rest of INFO waiting.
+    if view.node.space.get().is_some_and(|space| space.room() == Room::Exhausted) {
+        return;
+    }
     for db in 0..DATABASES {
         let totals = view.shards().map(|shard| shard.totals(db));
         let (keys, expiring) =

@@ -7,6 +7,7 @@ mod config;
 mod connection;
 mod databases;
 mod deadline;
+pub mod disk;
 mod dispatch;
 mod dump;
 mod entries;

@@ -68,6 +68,9 @@ impl View<'_> {
         if self.would_outgrow_memory(call) {
             return self.fail(call, CommandError::OutOfMemory, reply.mark(), reply);
         }
+        if let Some(error) = self.would_outgrow_disk(call) {
+            return self.fail(call, CommandError::Disk(error), reply.mark(), reply);
+        }
         self.announce_changes(Cause::Changed);
         // In a batch of timed commands, each one's end serves as the next one's start.
         let previous = self.tally.last_timed.take_if(|it| it.0 == self.tally.requests);
@@ -86,6 +89,16 @@ impl View<'_> {
         self.wake_waiters();
         self.announce_changes(Cause::Changed);
         ran
+    }
+
+    /// Plain requests skip admission, so a large one is measured here, with what precedes it.
+    fn would_outgrow_disk(&self, call: &Call<'_>) -> Option<&'static str> {
+        let bytes = call.args.size();
+        if bytes < super::disk::LARGE_WRITE_BYTES || !self.caller.may_park {
+            return None;
+        }
+        let backlog = self.partitions.iter().flatten().map(|it| it.data.backlog_bytes()).sum();
+        super::disk::oversize(self.node, call.resolved.command.effect, bytes, backlog)
     }
 
     /// Admission looks at the memory once a turn. A few bytes of SETRANGE or COPY can take

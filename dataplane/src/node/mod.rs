@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use hdrhistogram::Histogram;
+use heatsink_engine::storage::Space;
 
 pub use chain::{Cursor, Ticket};
 pub use clients::{Address, ClientCard, Clients, Details};
@@ -130,6 +131,8 @@ pub struct Node {
     pub waiters_parked: CachePadded<AtomicU64>,
     /// The bytes that all shards' rows take, at most a few kilobytes a core out of date.
     pub used_memory: CachePadded<AtomicUsize>,
+    /// The data folder's disk. The memory engine has none.
+    pub space: OnceLock<Arc<Space>>,
     /// How many cores are congested.
     pub congested: AtomicUsize,
     /// Cores that may still have connections. Once there are none after a stop, all can leave.
@@ -158,6 +161,7 @@ impl Node {
             scripts: Scripts::default(),
             waiters_parked: CachePadded::default(),
             used_memory: CachePadded::default(),
+            space: OnceLock::new(),
             congested: AtomicUsize::new(0),
             serving: AtomicUsize::new(values.cores),
             stats_baseline: Mutex::default(),

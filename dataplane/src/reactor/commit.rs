@@ -14,9 +14,6 @@ use crate::pubsub::Publication;
 use crate::shard_set::ShardSet;
 use crate::tracking::Cause;
 
-/// Writes to a shard wait while this much of its earlier ones has yet to reach the log.
-const CONGESTED_BYTES: usize = 32 << 20;
-
 const SHORT_TURN: Duration = Duration::from_micros(25);
 
 /// Something other than a connection's own replies that waits for this core's log.
@@ -198,12 +195,10 @@ impl Reactor {
 
     /// Tells the other cores whether this shard takes writes, and learns which of theirs do.
     pub(super) fn follow_congestion(&mut self) {
-        if self.log.is_none() {
-            return;
-        }
+        let Some(space) = self.node.space.get() else { return };
         let cores = self.node.cores.len();
         if let Some(partition) = &self.own[0] {
-            let congested = partition.data.backlog_bytes() > CONGESTED_BYTES;
+            let congested = partition.data.backlog_bytes() > space.backlog_limit();
             let flag = &self.node.cores[self.core].congested;
             if flag.load(SeqCst) != congested {
                 flag.store(congested, SeqCst);

@@ -15,6 +15,7 @@ mod part;
 mod pool;
 mod rest;
 mod ring;
+mod room;
 mod scatter;
 mod script;
 mod serve;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use heatsink_engine::storage::{Log, Seq, StorageError};
+use heatsink_engine::storage::{Log, Room, Seq, StorageError};
 use heatsink_engine::{Db, Millis, Shard};
 use slab::Slab;
 
@@ -91,6 +92,7 @@ pub struct Reactor {
     committed: Seq,
     held: Vec<(Seq, commit::Release)>,
     congested: ShardSet,
+    room: Room,
     stalls: Stalls,
     kits: Vec<script::Kit>,
 
@@ -157,6 +159,7 @@ impl Reactor {
             committed: 0,
             held: Vec::new(),
             congested: ShardSet::default(),
+            room: Room::Ample,
             stalls: Stalls::default(),
             kits: Vec::new(),
             now,
@@ -218,6 +221,7 @@ impl Reactor {
         self.read_clock();
         self.turn_started = self.now;
         self.keep_time();
+        self.follow_room();
         self.commit();
         self.read_mail();
         self.catch_up();

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use heatsink_engine::storage::Room;
 use heatsink_engine::{Key, Tripwire};
 
 use super::Reactor;
@@ -238,7 +239,13 @@ impl Reactor {
     /// Whether every data command may run without a look at the session or the limits.
     #[inline]
     fn is_unrestricted(&self, session: &Session) -> bool {
-        self.runs_anywhere(session) && !self.memory_is_full && self.congested.is_empty()
+        self.runs_anywhere(session) && self.writes_are_free()
+    }
+
+    /// Whether no limit of memory, log or disk is reached.
+    #[inline]
+    pub(super) fn writes_are_free(&self) -> bool {
+        !self.memory_is_full && self.congested.is_empty() && self.room < Room::Scarce
     }
 
     /// While there are monitors, every command runs on its connection's core, with the shards
@@ -326,6 +333,11 @@ impl Reactor {
         reply: &mut Reply,
     ) -> Result<(), Stop> {
         let mut admission = Admission::of(call, &connection.session, self.memory_is_full);
+        if !matches!(admission, Admission::Refuse(_))
+            && let Some(error) = self.disk_refusal(call, &connection.session)
+        {
+            admission = Admission::Refuse(error);
+        }
         if connection.session.subscriptions.total() > 0
             && matches!(admission, Admission::Run)
             && !std::mem::take(&mut connection.session.drained)

@@ -121,6 +121,7 @@ impl Reactor {
         self.accept();
         self.end_lingering();
         self.tend_links();
+        self.retry_writes();
         self.follow_memory(0);
         self.order.forget_applied();
         let counter = &self.tally.counter;

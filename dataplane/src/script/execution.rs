@@ -10,6 +10,7 @@ use super::lua::{Fallible, Raise, Stack, Value};
 use super::machine::{ARGV_NAME, GLOBALS, HANDLER, KEYS_NAME, Machine, Parts, SLOTS};
 use super::watch::{Interruption, Watch};
 use super::{HOST, Limits, Target};
+use crate::commands::disk;
 use crate::commands::{
     Call, Command, CommandError, Context, Effect, Flag, Keys, MAX_REPLY_BYTES, Outcome, Resolved,
     Route, Run, View, table,
@@ -278,6 +279,12 @@ impl Execution<'_, '_> {
             Some("ERR Write commands are not allowed from read-only scripts.")
         } else if command.effect == Effect::Grow && !self.may_grow && !self.watch.wrote {
             Some("OOM command not allowed when used memory > 'maxmemory'.")
+        } else if command.writes() && !self.watch.wrote {
+            // As at `maxmemory`, a script that has begun to write is not left half done.
+            let (node, effect) = (self.view.node, command.effect);
+            let bytes = self.call.args.size().max(call.args.size());
+            disk::refusal(node.space.get()?.room(), effect)
+                .or_else(|| disk::oversize(node, effect, bytes, 0))
         } else {
             None
         }

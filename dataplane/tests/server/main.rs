@@ -11,6 +11,7 @@ mod commands;
 mod copies;
 mod crash;
 mod differential;
+mod full_disk;
 mod hot;
 mod lease;
 mod lifecycle;

@@ -27,6 +27,21 @@ impl Shard {
         self.journal.iter_mut().for_each(Journal::saw_landmark);
     }
 
+    /// While `excused`, the gate leaves out expiry. This is for a log that is out of room, where a
+    /// read of any absent key would otherwise wait until there is some.
+    pub fn excuse_expiry(&mut self, excused: bool) {
+        self.journal.iter_mut().for_each(|journal| journal.excuse_expiry(excused));
+    }
+
+    /// Runs `expire`, whose only changes are those that time brings about.
+    #[inline]
+    pub(super) fn unasked<T>(&mut self, expire: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.journal.as_ref().map(Journal::before_expiry);
+        let outcome = expire(self);
+        self.journal.iter_mut().zip(before).for_each(|(journal, it)| journal.after_expiry(it));
+        outcome
+    }
+
     /// Changes the window and the cap.
     pub fn set_merge_policy(&mut self, policy: MergePolicy) {
         if let Some(journal) = &mut self.journal {

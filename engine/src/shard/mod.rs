@@ -107,7 +107,11 @@ impl Shard {
     /// through the stack, and wait there for its earlier stores to reach the cache.
     #[cold]
     fn expire(&mut self, db: Db, bytes: &[u8], hash: u64, slot: Slot) -> bool {
-        let (key, now) = (Key { bytes, hash }, self.now);
+        self.unasked(|shard| shard.expire_row(db, Key { bytes, hash }, slot))
+    }
+
+    fn expire_row(&mut self, db: Db, key: Key<'_>, slot: Slot) -> bool {
+        let now = self.now;
         if !self.tables[usize::from(db)].row(slot).is_expired(now) {
             let (any, left) = self.edit_at(db, key, slot, Event::Expired, |it, changes| {
                 it.expire(now, changes);

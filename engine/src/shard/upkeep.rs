@@ -113,7 +113,7 @@ impl Shard {
         self.evictor.tidy(self.usage().keys);
         self.garbage.free_some();
         self.garbage.open(self.usage().bytes);
-        let (looked_at, expired) = self.expire_some();
+        let (looked_at, expired) = self.unasked(Self::expire_some);
         let worthwhile = expired * WORTHWHILE >= looked_at || self.reports_expiry();
         !self.garbage.pieces.is_empty() || (looked_at >= STEP_ROWS && worthwhile)
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 /// The result of a storage operation.
 pub type Result<T, E = StorageError> = std::result::Result<T, E>;
 
-const RESTORE: &str = "restore the data folder from a backup, or choose another --dir";
+const RESTORE: &str =
+    "`heatsink check` lists all damage; restore a backup, or keep the rest with its --salvage";
 
 /// Why a store cannot start or go on. Displays as one line with cause and remedy.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -61,7 +62,7 @@ pub enum StorageError {
         newest: u32,
     },
     /// A file that must exist does not.
-    #[error("{} is missing; put it back, {RESTORE}", .path.display())]
+    #[error("{} is missing; put it back. Otherwise {RESTORE}", .path.display())]
     Missing {
         /// The file.
         path: PathBuf,
@@ -74,7 +75,8 @@ fn remedy(error: &io::Error) -> &'static str {
         Kind::PermissionDenied | Kind::ReadOnlyFilesystem => {
             "make it readable and writable for this user, or choose another --dir"
         }
-        Kind::StorageFull | Kind::QuotaExceeded => "free some disk space, and start again",
+        Kind::StorageFull | Kind::QuotaExceeded => "free some disk space",
+        Kind::FileTooLarge => "raise the limit on the size of files (ulimit -f)",
         Kind::NotFound | Kind::NotADirectory | Kind::AlreadyExists => {
             "choose a --dir that is a writable folder, or can be made one"
         }
@@ -86,6 +88,14 @@ fn remedy(error: &io::Error) -> &'static str {
 }
 
 impl StorageError {
+    /// Whether a full disk, a quota or the limit on a file's size is the cause. Unlike other
+    /// failures this passes, and leaves no doubt about what the disk holds.
+    pub fn is_lack_of_room(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let Self::Io { source, .. } = self else { return false };
+        matches!(source.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+    }
+
     pub(super) fn io(action: &'static str, path: &Path, source: io::Error) -> Self {
         Self::Io { action, path: path.into(), source: Arc::new(source) }
     }

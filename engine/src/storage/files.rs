@@ -56,6 +56,14 @@ pub(super) fn rename(from: &Path, to: &Path) -> Result<()> {
     sync(parent(to))
 }
 
+/// Removes a file, if it is there.
+pub(super) fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.doing("remove", path),
+    }
+}
+
 /// Options that make an empty, private file.
 pub(super) fn creating() -> OpenOptions {
     let mut options = OpenOptions::new();

@@ -11,6 +11,7 @@ use super::buffer::{Aligned, BLOCK};
 use super::error::{Result, StorageError};
 use super::format::BatchHeader;
 use super::segment::{FIRST_BATCH, Segment};
+use super::space::{Room, Shortage, Space};
 use super::upkeep::Link;
 use super::{Records, Seq, Transaction};
 
@@ -66,6 +67,8 @@ impl Write {
 /// A batch that is being written, or that waits for an earlier one.
 struct Flight {
     done: bool,
+    /// The disk had no room for it, and it has to be written again.
+    refused: bool,
     len: u64,
     /// The last record that ends in this batch or before.
     seq: Seq,
@@ -88,10 +91,15 @@ pub struct Log {
     transactions: VecDeque<(Seq, Arc<Transaction>)>,
     /// The last record that this shard has voted for.
     voted: Seq,
+    space: Arc<Space>,
+    /// Writes for [`Log::retry`].
+    refused: Vec<Write>,
+    /// Lasts from a refused write until all of them have succeeded.
+    shortage: Option<Shortage>,
 }
 
 impl Log {
-    pub(super) fn new(shard: u16, link: Link) -> Self {
+    pub(super) fn new(shard: u16, link: Link, space: Arc<Space>) -> Self {
         Self {
             shard,
             link,
@@ -104,6 +112,9 @@ impl Log {
             committed: 0,
             transactions: VecDeque::new(),
             voted: 0,
+            space,
+            refused: Vec::new(),
+            shortage: None,
         }
     }
 
@@ -113,6 +124,7 @@ impl Log {
     pub fn has_room(&self) -> bool {
         self.flights.len() < MAX_WRITES_IN_FLIGHT
             && (self.filling.is_some() || self.link.has_segment())
+            && self.shortage.is_none()
             && self.failure().is_none()
     }
 
@@ -166,28 +178,36 @@ impl Log {
         header.encode(&mut buffer);
         buffer.resize(header.padded_len());
         let len = buffer.len() as u64;
-        self.flights.push_back(Flight { done: false, len, seq });
+        self.flights.push_back(Flight { done: false, refused: false, len, seq });
         if offset + len < segment.len {
             self.filling = Some((Arc::clone(&segment), offset + len));
         }
         Write { number: header.number, segment, offset, buffer }
     }
 
-    /// Takes back a write with its outcome, in any order. A short write is a failure.
+    /// Takes back a write with its outcome, in any order. One that found no room, or was cut
+    /// short, is kept for [`retry`](Self::retry). Any other error ends the log.
     pub fn written(&mut self, write: Write, result: io::Result<usize>) {
-        self.flights[(write.number - self.durable_batch - 1) as usize].done = true;
         let len = write.buffer.len();
         let result = result.and_then(|wrote| match wrote == len {
             true => Ok(()),
-            false => Err(io::Error::other(format!("only {wrote} of {len} bytes were written"))),
+            false => Err(io::Error::new(
+                io::ErrorKind::StorageFull,
+                format!("only {wrote} of {len} bytes were written"),
+            )),
         });
+        let flight = self.flight_of(&write);
+        (flight.done, flight.refused) = (true, result.is_err());
         if let Err(error) = result {
-            self.link.fail(StorageError::io("write", write.path(), error));
+            return self.not_written(write, error);
+        }
+        if self.shortage.is_some() && !self.flights.iter().any(|flight| flight.refused) {
+            self.shortage = None;
         }
         if self.failure().is_some() {
             return;
         }
-        while let Some(flight) = self.flights.pop_front_if(|flight| flight.done) {
+        while let Some(flight) = self.flights.pop_front_if(|it| it.done && !it.refused) {
             self.durable_batch += 1;
             self.durable_bytes += flight.len;
             self.durable = flight.seq;
@@ -195,6 +215,28 @@ impl Log {
         if write.buffer.capacity() <= LARGEST_KEPT_BUFFER {
             self.spare_buffers.push(write.buffer);
         }
+    }
+
+    fn flight_of(&mut self, write: &Write) -> &mut Flight {
+        &mut self.flights[(write.number - self.durable_batch - 1) as usize]
+    }
+
+    #[cold]
+    fn not_written(&mut self, write: Write, error: io::Error) {
+        let error = StorageError::io("write", write.path(), error);
+        if !error.is_lack_of_room() {
+            return self.link.fail(error);
+        }
+        // Segments are allocated ahead, but a filesystem that copies on write needs new blocks.
+        self.shortage = Some(self.space.shortage(Room::Exhausted, Some(error)));
+        self.refused.push(write);
+    }
+
+    /// A write that found no room, to be done again. Ask a few times a second.
+    pub fn retry(&mut self) -> Option<Write> {
+        let write = self.refused.pop()?;
+        self.flight_of(&write).done = false;
+        Some(write)
     }
 
     /// Casts this shard's votes, and returns the last committed record. Where it casts the last

@@ -9,7 +9,7 @@ fn check(result: libc::c_int) -> io::Result<()> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Gives an empty file `len` bytes that read as zeros, with disk space behind them where the
+/// Lengthens a file to `len` bytes with zeros, with disk space behind them where the
 /// filesystem can promise that.
 pub(super) fn allocate(file: &File, len: u64) -> io::Result<()> {
     let signed = libc::off_t::try_from(len).map_err(io::Error::other)?;
@@ -23,6 +23,27 @@ pub(super) fn allocate(file: &File, len: u64) -> io::Result<()> {
             other => return other,
         }
     }
+}
+
+/// The bytes of a filesystem.
+pub(super) struct DiskSpace {
+    pub size: u64,
+    /// What a user other than root may still take.
+    pub free: u64,
+}
+
+/// Measures the filesystem that holds `file`.
+pub(super) fn disk_space(file: &File) -> io::Result<DiskSpace> {
+    let mut found = std::mem::MaybeUninit::<libc::statvfs>::uninit();
+    // SAFETY: `found` has room for the answer, and `file` keeps the descriptor open.
+    check(unsafe { libc::fstatvfs(file.as_raw_fd(), found.as_mut_ptr()) })?;
+    // SAFETY: the call has succeeded, and so has filled it.
+    let found = unsafe { found.assume_init() };
+    Ok(match found.f_blocks {
+        // It has no size, as a tmpfs without a limit.
+        0 => DiskSpace { size: 1 << 60, free: 1 << 60 },
+        all => DiskSpace { size: all * found.f_frsize, free: found.f_bavail * found.f_frsize },
+    })
 }
 
 /// Confines the calling thread to one CPU.

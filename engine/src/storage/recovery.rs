@@ -1,11 +1,72 @@
-//! Decides where each shard's log ends after a crash, so that every transaction is whole or absent.
+//! Decides where each shard's log ends after a crash, so that every transaction is whole or absent,
+//! and folds it that far.
 
 use bytes::Buf;
 
 use super::error::Result;
+use super::manifest::Manifest;
 use super::reader::{Position, Reader, Stop};
 use super::segment::LogFolder;
-use super::{Seq, files};
+use super::store::{Start, each_shard};
+use super::tree::Tree;
+use super::{Seq, checkpoint, files};
+
+/// Opens the trees of `manifest`, and folds into each what its log keeps.
+pub(super) fn recover(start: &Start<'_>, manifest: &Manifest) -> Result<Vec<Tree>> {
+    let dir = &start.options.dir;
+    // This comes first because even opening a tree tidies its folder.
+    let folders = each_shard(dir, 0..manifest.shards, |shard, _| {
+        let folder = manifest.log_folder(dir, shard);
+        folder.check_format().map(|()| folder)
+    })?;
+    let surveyed = each_shard(dir, folders, |shard, folder| {
+        let tree = Tree::open(&manifest.shard_folder(dir, shard))?;
+        let survey = survey(&folder, tree.position(folder.boot), manifest.shards)?;
+        Ok(((tree, folder), survey))
+    })?;
+    let (shards, surveys): (Vec<_>, Vec<_>) = surveyed.into_iter().unzip();
+    let cuts = cut(&surveys);
+    let folded: Seq = shards.iter().map(|(tree, folder)| tree.position(folder.boot).seq).sum();
+    start.meter.begin("Recovering the log", cuts.iter().sum::<Seq>() - folded);
+    let checkpoint_bytes = start.options.checkpoint_bytes_among(manifest.shards);
+    let fold = |shard: u16, (tree, folder)| {
+        fold(start, tree, &folder, cuts[usize::from(shard)], checkpoint_bytes)
+    };
+    if !start.frugal {
+        return each_shard(dir, shards, fold);
+    }
+    manifest.remove_other_layouts(dir)?;
+    for (tree, folder) in &shards {
+        folder.remove_other_boots()?;
+        folder.remove_before(tree.position(folder.boot).segment)?;
+    }
+    (0..).zip(shards).map(|(shard, opened)| fold(shard, opened)).collect()
+}
+
+/// Folds a log up to record `through`. On a full disk each step takes a part of the free space,
+/// and gives back the segments that it has passed.
+fn fold(
+    start: &Start<'_>,
+    mut tree: Tree,
+    folder: &LogFolder,
+    through: Seq,
+    checkpoint_bytes: u64,
+) -> Result<Tree> {
+    while let from = tree.position(folder.boot).seq
+        && from < through
+    {
+        let room = if start.frugal { start.space.free_bytes() / 2 } else { u64::MAX };
+        checkpoint::advance(&mut tree, folder, through, checkpoint_bytes.min(room))?;
+        let reached = tree.position(folder.boot);
+        start.meter.advance(reached.seq - from);
+        if start.frugal {
+            folder.remove_before(reached.segment)?;
+        } else {
+            tree.compact_if_overdue()?;
+        }
+    }
+    Ok(tree)
+}
 
 /// A transaction's record in one log.
 struct Logged {

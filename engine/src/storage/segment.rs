@@ -73,6 +73,13 @@ impl LogFolder {
         files::numbered(&self.dir, SEGMENT)
     }
 
+    /// Removes the segments before `first_needed`.
+    pub fn remove_before(&self, first_needed: u64) -> Result<()> {
+        let mut passed = self.numbers()?.into_iter().take_while(|&number| number < first_needed);
+        passed.try_for_each(|number| files::remove(&self.path(number)))?;
+        files::sync(&self.dir)
+    }
+
     /// Fails if a later version wrote any of the segments. Other faults are left to the reader,
     /// which knows whether a segment is needed.
     pub fn check_format(&self) -> Result<()> {
@@ -85,18 +92,25 @@ impl LogFolder {
     pub fn create(&self, number: u64, len: u64, has_time: impl Fn() -> bool) -> Result<Segment> {
         let draft = self.dir.join(DRAFT);
         let file = files::open_direct(&draft, &mut files::creating(), 0).doing("create", &draft)?;
-        os::allocate(&file, len).doing("write", &draft)?;
         let mut zeros = Aligned::with_capacity(ZERO_CHUNK);
         zeros.resize(ZERO_CHUNK);
-        for offset in (0..len).step_by(ZERO_CHUNK).take_while(|_| has_time()) {
-            let chunk = &zeros[..ZERO_CHUNK.min((len - offset) as usize)];
-            file.write_all_at(chunk, offset).doing("write", &draft)?;
-        }
+        let filled = os::allocate(&file, len).and_then(|()| {
+            let mut offsets = (0..len).step_by(ZERO_CHUNK).take_while(|_| has_time());
+            offsets.try_for_each(|at| {
+                file.write_all_at(&zeros[..ZERO_CHUNK.min((len - at) as usize)], at)
+            })
+        });
+        filled.doing("write", &draft).or_else(|error| files::remove(&draft).and(Err(error)))?;
         self.adopt(&draft, number, len)
     }
 
-    /// Turns the file `from`, whose content is no longer needed, into a segment to write to.
+    /// Turns the file `from`, whose content is no longer needed, into a segment to write to. If
+    /// that fails, the file is removed.
     pub fn adopt(&self, from: &Path, number: u64, len: u64) -> Result<Segment> {
+        self.label(from, number, len).or_else(|error| files::remove(from).and(Err(error)))
+    }
+
+    fn label(&self, from: &Path, number: u64, len: u64) -> Result<Segment> {
         let file = files::open_direct(from, OpenOptions::new().write(true), libc::O_DSYNC)
             .doing("open", from)?;
         // The hasher's keys come from the kernel's random source.

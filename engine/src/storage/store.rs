@@ -10,9 +10,10 @@ use super::files::{self, FolderLock};
 use super::manifest::Manifest;
 use super::reader::Position;
 use super::row::Content;
+use super::space::{Room, Space};
 use super::tree::Tree;
 use super::upkeep::{Link, Upkeep};
-use super::{BUCKETS, Log, checkpoint, recovery};
+use super::{BUCKETS, Log, Meter, checkpoint, recovery};
 use crate::collection::Malformed;
 
 /// The default for [`Options::checkpoint_bytes`].
@@ -35,13 +36,17 @@ pub struct Options {
 }
 
 impl Options {
-    fn checkpoint_bytes_among(&self, shards: u16) -> u64 {
-        (self.checkpoint_bytes / u64::from(shards)).max(SMALLEST_SHARD_CHECKPOINT)
+    fn shard_count(&self) -> u16 {
+        u16::try_from(self.shards).expect("there are at most 65,535 shards")
+    }
+
+    pub(super) fn checkpoint_bytes_among(&self, shards: u16) -> u64 {
+        (self.checkpoint_bytes / u64::from(shards.max(1))).max(SMALLEST_SHARD_CHECKPOINT)
     }
 
     /// The manifest that follows `last`.
-    fn next_manifest(&self, last: &Manifest) -> Manifest {
-        let shards = u16::try_from(self.shards).expect("there are at most 65,535 shards");
+    pub(super) fn next_manifest(&self, last: &Manifest) -> Manifest {
+        let shards = self.shard_count();
         let shard_of = |bucket| {
             let shard = (self.shard_of)(bucket, self.shards);
             assert!(shard < self.shards, "bucket {bucket} is given to shard {shard} of {shards}");
@@ -64,30 +69,34 @@ impl Store {
     /// Makes and locks the folder, and recovers all shards in parallel. A crash at any point of
     /// this loses nothing.
     pub fn open(options: Options) -> Result<Self> {
-        let dir = &options.dir;
-        files::make_folder(dir)?;
-        let lock = Arc::new(FolderLock::take(dir)?);
-        let last = Manifest::read_or_create(dir)?;
-        let next = options.next_manifest(&last);
+        Self::open_metered(options, &())
+    }
 
-        let mut trees = recover(&options, &last)?;
-        if next.layout != last.layout {
-            last.remove_other_layouts(dir)?;
-            trees = rewrite(&options, trees, &next)?;
-        }
-        let log_folder = |shard| next.log_folder(dir, shard);
-        let checkpoint_bytes = options.checkpoint_bytes_among(next.shards);
-        let shards = each_shard(dir, trees, |shard, tree| {
-            let (upkeep, link) =
-                Upkeep::create(log_folder(shard), tree, checkpoint_bytes, lock.clone())?;
-            Ok(ShardStore { shard, upkeep, link })
-        })?;
+    /// As [`open`](Self::open), telling its progress.
+    pub fn open_metered(options: Options, meter: &dyn Meter) -> Result<Self> {
+        files::make_folder(&options.dir)?;
+        let lock = Arc::new(FolderLock::take(&options.dir)?);
+        Self::open_locked(options, lock, meter)
+    }
 
-        // Until here the old logs are whole, and another recovery would cut them alike.
-        next.write(dir)?;
-        next.remove_other_layouts(dir)?;
-        (0..next.shards).try_for_each(|shard| log_folder(shard).remove_other_boots())?;
-        Ok(Self { boot: next.boot, shards })
+    pub(super) fn open_locked(
+        options: Options,
+        lock: Arc<FolderLock>,
+        meter: &dyn Meter,
+    ) -> Result<Self> {
+        let mut start = Start::new(options, lock, meter)?;
+        let store = match start.run() {
+            Err(error) if error.is_lack_of_room() => {
+                // An attempt that fails is like a crash, so there can be another.
+                start.space.spend_all()?;
+                let _shortage = start.space.shortage(Room::Scarce, None);
+                start.frugal = true;
+                start.run()?
+            }
+            other => other?,
+        };
+        start.space.review()?;
+        Ok(store)
     }
 
     /// Counts the starts on this folder, from 1.
@@ -101,8 +110,58 @@ impl Store {
     }
 }
 
+/// One start on a locked folder.
+pub(super) struct Start<'a> {
+    pub options: Options,
+    pub meter: &'a dyn Meter,
+    pub space: Arc<Space>,
+    /// The disk is full, so space counts for more than time.
+    pub frugal: bool,
+    lock: Arc<FolderLock>,
+}
+
+impl<'a> Start<'a> {
+    pub fn new(mut options: Options, lock: Arc<FolderLock>, meter: &'a dyn Meter) -> Result<Self> {
+        let space = Space::open(&options.dir, options.shard_count())?;
+        // The logs alone would fill a small disk.
+        options.checkpoint_bytes = options.checkpoint_bytes.min(space.size() / 8);
+        Ok(Self { options, meter, space, frugal: false, lock })
+    }
+
+    fn run(&self) -> Result<Store> {
+        let last = Manifest::read_or_create(&self.options.dir)?;
+        let next = self.options.next_manifest(&last);
+        let mut trees = recovery::recover(self, &last)?;
+        if next.layout != last.layout {
+            last.remove_other_layouts(&self.options.dir)?;
+            trees = rewrite(&self.options, trees, &next)?;
+        }
+        self.begin_boot(&next, trees)
+    }
+
+    /// Starts a log above each of `trees`, and switches the folder to `next`.
+    pub fn begin_boot(&self, next: &Manifest, trees: Vec<Tree>) -> Result<Store> {
+        let dir = &self.options.dir;
+        let log_folder = |shard| next.log_folder(dir, shard);
+        let checkpoint_bytes = self.options.checkpoint_bytes_among(next.shards);
+        let shards = each_shard(dir, trees, |shard, tree| {
+            let (lock, space) = (self.lock.clone(), self.space.clone());
+            let (upkeep, link) =
+                Upkeep::create(log_folder(shard), tree, checkpoint_bytes, lock, space.clone())?;
+            Ok(ShardStore { shard, upkeep, link, space })
+        })?;
+
+        // Until here the old logs are whole from their checkpoints on, and another recovery would
+        // cut them alike.
+        next.write(dir)?;
+        next.remove_other_layouts(dir)?;
+        (0..next.shards).try_for_each(|shard| log_folder(shard).remove_other_boots())?;
+        Ok(Store { boot: next.boot, shards })
+    }
+}
+
 /// Runs `work` on one thread for each of `inputs`, which are in the order of the shards.
-fn each_shard<I: Send, O: Send>(
+pub(super) fn each_shard<I: Send, O: Send>(
     dir: &Path,
     inputs: impl IntoIterator<Item = I>,
     work: impl Fn(u16, I) -> Result<O> + Sync,
@@ -116,32 +175,6 @@ fn each_shard<I: Send, O: Send>(
         let threads: Vec<_> = (0..=u16::MAX).zip(inputs).map(spawn).collect::<Result<_>>()?;
         let results = threads.into_iter().map(|thread| thread.join());
         results.map(|result| result.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
-    })
-}
-
-/// Opens the trees of `manifest`, and folds into each what its log keeps.
-fn recover(options: &Options, manifest: &Manifest) -> Result<Vec<Tree>> {
-    let dir = &options.dir;
-    // This comes first because even opening a tree tidies its folder.
-    let folders = each_shard(dir, 0..manifest.shards, |shard, _| {
-        let folder = manifest.log_folder(dir, shard);
-        folder.check_format().map(|()| folder)
-    })?;
-    let surveyed = each_shard(dir, folders, |shard, folder| {
-        let tree = Tree::open(&manifest.shard_folder(dir, shard))?;
-        let survey = recovery::survey(&folder, tree.position(folder.boot), manifest.shards)?;
-        Ok(((tree, folder), survey))
-    })?;
-    let (shards, surveys): (Vec<_>, Vec<_>) = surveyed.into_iter().unzip();
-    let cuts = recovery::cut(&surveys);
-    each_shard(dir, shards, |shard, (mut tree, folder)| {
-        let through = cuts[usize::from(shard)];
-        let checkpoint_bytes = options.checkpoint_bytes_among(manifest.shards);
-        while tree.position(folder.boot).seq < through {
-            checkpoint::advance(&mut tree, &folder, through, checkpoint_bytes)?;
-            tree.compact_if_overdue()?;
-        }
-        Ok(tree)
     })
 }
 
@@ -192,9 +225,15 @@ pub struct ShardStore {
     shard: u16,
     upkeep: Upkeep,
     link: Link,
+    space: Arc<Space>,
 }
 
 impl ShardStore {
+    /// The disk space that all shards of the store share.
+    pub fn space(&self) -> Arc<Space> {
+        self.space.clone()
+    }
+
     /// Passes on every row and element, expired or not. Elements come after their row.
     pub fn load(&self, mut each: impl FnMut(Stored<'_>) -> Result<(), Malformed>) -> Result<()> {
         let tree = self.upkeep.tree();
@@ -216,11 +255,11 @@ impl ShardStore {
     /// log may have room again, or has failed.
     pub fn start(mut self, cpu: Option<usize>, wake: Box<dyn Fn() + Send + Sync>) -> Result<Log> {
         self.upkeep.spawn(&mut self.link, cpu, wake.into())?;
-        Ok(Log::new(self.shard, self.link))
+        Ok(Log::new(self.shard, self.link, self.space))
     }
 
     /// Starts no threads, and leaves their work to the caller.
     pub fn start_stepped(self) -> (Log, Upkeep) {
-        (Log::new(self.shard, self.link), self.upkeep)
+        (Log::new(self.shard, self.link, self.space), self.upkeep)
     }
 }

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use super::error::{Context, Result, StorageError};
 use super::files::FolderLock;
 use super::segment::{LogFolder, Segment};
+use super::space::{self, Room, Space};
 use super::supply::Supply;
 use super::tree::Tree;
 use super::{Seq, checkpoint, os};
@@ -40,6 +41,8 @@ pub(super) struct Progress {
     checkpoint_due: AtomicU64,
     /// The log is at its size limit, and has no segment in reserve.
     stalled: AtomicBool,
+    /// The last attempt at a checkpoint found the disk full.
+    lacks_room: AtomicBool,
     stopping: Arc<AtomicBool>,
     failure: OnceLock<StorageError>,
     supplier: OnceLock<Thread>,
@@ -62,6 +65,10 @@ impl Progress {
         if stalled {
             unpark(&self.checkpointer);
         }
+    }
+
+    pub fn checkpoints_lack_room(&self) -> bool {
+        self.lacks_room.load(SeqCst)
     }
 
     /// Whether the log holds nothing but checkpointed records and the start of one more.
@@ -181,13 +188,15 @@ impl Upkeep {
         tree: Tree,
         checkpoint_bytes: u64,
         lock: Arc<FolderLock>,
+        space: Arc<Space>,
     ) -> Result<(Self, Link)> {
         let progress = Arc::new(Progress {
             checkpoint_due: checkpoint_bytes.into(),
             stopping: tree.stop_flag(),
             ..Progress::default()
         });
-        let (supply, segments) = Supply::create(folder.clone(), checkpoint_bytes, &progress)?;
+        let (supply, segments) =
+            Supply::create(folder.clone(), checkpoint_bytes, &progress, space)?;
         let threads = Vec::new();
         let link = Link { progress: progress.clone(), segments, threads, _lock: lock.clone() };
         let checkpoints = Checkpoints { folder, tree, checkpoint_bytes };
@@ -247,6 +256,7 @@ type Work = Box<dyn FnOnce(&Progress, &dyn Fn()) -> Result<()> + Send>;
 
 fn run_supply(supply: &mut Supply, progress: &Progress, wake: &dyn Fn()) -> Result<()> {
     progress.supplier.get_or_init(thread::current);
+    supply.space().watch();
     std::sync::atomic::fence(SeqCst);
     let mut last_used = Instant::now();
     while !progress.is_stopping() {
@@ -256,6 +266,8 @@ fn run_supply(supply: &mut Supply, progress: &Progress, wake: &dyn Fn()) -> Resu
             if progress.segments_sent.load(SeqCst) <= progress.segments_taken.load(SeqCst) + 1 {
                 wake();
             }
+        } else if supply.space().room() > Room::Ample {
+            thread::park_timeout(space::RETRY);
         } else if !supply.has_spares() {
             thread::park();
         } else if let Some(left) = SPARE_LIFETIME.checked_sub(last_used.elapsed()) {

@@ -52,8 +52,26 @@ fn an_open_record_stays_behind_when_the_log_takes_the_sealed_ones() {
 }
 
 #[test]
-fn nothing_commits_after_a_failed_or_short_write() {
+fn a_write_that_is_short_or_finds_no_room_commits_once_it_is_repeated() {
     for result in [Err(io::Error::from_raw_os_error(libc::ENOSPC)), Ok(512)] {
+        let folder = Folder::new();
+        let [mut writer] = folder.start();
+        let (refused, later) = (writer.submit("refused"), writer.submit("later"));
+        writer.log.written(refused, result);
+        writer.finish(later);
+        assert_eq!(writer.commit(), 0);
+        assert!(writer.log.is_idle() && !writer.log.has_room() && writer.log.failure().is_none());
+        let again = writer.log.retry().expect("the refused write");
+        writer.finish(again);
+        assert!(writer.commit() == 2 && writer.log.has_room());
+        drop(writer);
+        assert_eq!(folder.keys(1), ["later", "refused"]);
+    }
+}
+
+#[test]
+fn nothing_commits_after_a_failed_write() {
+    for result in [libc::EIO, libc::EROFS].map(|it| Err(io::Error::from_raw_os_error(it))) {
         let folder = Folder::new();
         let [mut writer] = folder.start();
         writer.set("before", b"value");

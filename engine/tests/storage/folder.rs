@@ -75,7 +75,7 @@ fn a_fresh_store_is_small() {
     let [mut writer] = folder.start();
     writer.set("key", b"value");
     writer.catch_up();
-    assert!(bytes_below(&folder.dir()) < 6 << 20);
+    assert!(bytes_below(&folder.dir()) < 11 << 20);
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn rows_follow_their_buckets_to_another_number_of_shards_or_another_map() {
     let shard_of = |bucket, _| usize::from(bucket >= 100);
     assert_holds(Options { shard_of, ..folder.options(2) }, &rows);
     let left: Vec<_> = fs::read_dir(folder.dir()).unwrap().collect();
-    assert_eq!(left.len(), 2, "more than a manifest and one layout: {left:?}");
+    assert_eq!(left.len(), 3, "more than a manifest, a reserve and one layout: {left:?}");
 }
 
 #[test]
