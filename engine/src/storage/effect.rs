@@ -4,6 +4,7 @@ use bytes::Buf;
 
 use super::BUCKETS;
 use super::buffer::Aligned;
+use super::databases::Census;
 use super::row::Content;
 
 const PUT: u8 = 1;
@@ -14,6 +15,9 @@ const SWAP: u8 = 5;
 const PUT_ELEMENT: u8 = 6;
 const DELETE_ELEMENT: u8 = 7;
 const DROP_ELEMENTS: u8 = 8;
+const CENSUS: u8 = 9;
+const CLEAR_BUCKET: u8 = 10;
+const DROP_BUCKET: u8 = 11;
 
 /// The type byte of a string. The shard gives the others their meaning.
 pub(super) const STRING: u8 = 0;
@@ -45,14 +49,18 @@ pub(super) enum Effect<'a> {
     /// Sets the element of this name, or removes it.
     Element(ElementsName, &'a [u8], Option<&'a [u8]>),
     DropElements(ElementsName),
+    Census(u16, Census),
+    /// Clears a bucket in one database, or in all.
+    ClearBucket(Option<u16>, u16),
 }
 
-impl<'a> Effect<'a> {
+impl Effect<'_> {
     #[inline(always)]
     pub fn encode(self, out: &mut Aligned) {
         let no_row = |db, bucket| RowName { db, bucket, key: &[] };
-        // The number is a row's deadline, or the id of elements.
-        let (op, name, kind, number, value): (_, _, _, _, &'a [u8]) = match self {
+        let expiring;
+        // The number is a row's deadline, the id of elements, or a count of keys.
+        let (op, name, kind, number, value): (_, _, _, _, &[u8]) = match self {
             Self::Put(name, Content { kind, deadline, value }) => {
                 (if deadline.is_some() { PUT_EXPIRING } else { PUT }, name, kind, deadline, value)
             }
@@ -66,6 +74,12 @@ impl<'a> Effect<'a> {
             Self::DropElements(of) => {
                 (DROP_ELEMENTS, no_row(of.db, of.bucket), 0, Some(of.id), &[])
             }
+            Self::Census(db, census) => {
+                expiring = census.expiring.to_le_bytes();
+                (CENSUS, no_row(db, 0), census.exact.into(), Some(census.keys), &expiring)
+            }
+            Self::ClearBucket(Some(db), bucket) => (CLEAR_BUCKET, no_row(db, bucket), 0, None, &[]),
+            Self::ClearBucket(None, bucket) => (DROP_BUCKET, no_row(0, bucket), 0, None, &[]),
         };
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("rows are under 4 GiB");
         let mut header = [0; EffectHeader::LEN];
@@ -113,14 +127,15 @@ impl EffectHeader {
         };
         match header.op {
             CLEAR | SWAP => Some(header),
-            PUT..=DROP_ELEMENTS if header.bucket < BUCKETS => Some(header),
+            CENSUS if header.value_len != 8 => None,
+            PUT..=DROP_BUCKET if header.bucket < BUCKETS => Some(header),
             _ => None,
         }
     }
 
     #[inline]
     fn has_number(&self) -> bool {
-        matches!(self.op, PUT_EXPIRING | PUT_ELEMENT..=DROP_ELEMENTS)
+        matches!(self.op, PUT_EXPIRING | PUT_ELEMENT..=CENSUS)
     }
 
     /// The length of the deadline or id, key and value that follow.
@@ -132,13 +147,19 @@ impl EffectHeader {
     #[inline]
     pub fn with_body(self, mut body: &[u8]) -> Effect<'_> {
         let number = self.has_number().then(|| body.get_u64_le());
-        let (key, value) = body.split_at(self.key_len);
+        let (key, mut value) = body.split_at(self.key_len);
         let name = RowName { db: self.db, bucket: self.bucket, key };
         let elements = ElementsName { db: self.db, bucket: self.bucket, id: number.unwrap_or(0) };
         match self.op {
             PUT_ELEMENT => Effect::Element(elements, key, Some(value)),
             DELETE_ELEMENT => Effect::Element(elements, key, None),
             DROP_ELEMENTS => Effect::DropElements(elements),
+            CENSUS => {
+                let (keys, expiring) = (number.unwrap_or(0), value.get_u64_le());
+                Effect::Census(self.db, Census { keys, expiring, exact: self.kind != 0 })
+            }
+            CLEAR_BUCKET => Effect::ClearBucket(Some(self.db), self.bucket),
+            DROP_BUCKET => Effect::ClearBucket(None, self.bucket),
             DELETE => Effect::Delete(name),
             CLEAR => Effect::Clear(self.db),
             SWAP => Effect::Swap(self.db, self.bucket),

@@ -10,8 +10,9 @@ use std::mem;
 use hashbrown::hash_table::{Entry, HashTable};
 
 use super::BUCKETS;
+use super::databases::{Databases, Directory};
 use super::effect::{Effect, ElementsName, RowName, STRING};
-use super::row::{self, Content, Databases};
+use super::row::{self, Content};
 
 /// Before each row: the key's length in two bytes, the value's in four, and whether it is stale.
 const ROW_HEADER: usize = 7;
@@ -75,20 +76,25 @@ impl Sieve {
     }
 }
 
+#[derive(Clone, Default)]
+struct Bucket {
+    rows: Vec<u8>,
+    /// The length of `rows` after the last sifting.
+    sifted: usize,
+}
+
 /// The changes between one checkpoint and the next.
 pub(super) struct Fold {
     pub databases: Databases,
-    buckets: Vec<Vec<u8>>,
-    /// The key prefixes of the collections whose elements were dropped.
-    pub dropped: Vec<[u8; row::ELEMENTS_PREFIX]>,
+    buckets: Vec<Bucket>,
     sieve: Sieve,
     bytes: usize,
 }
 
 impl Fold {
     pub fn new(databases: Databases) -> Self {
-        let buckets = vec![Vec::new(); BUCKETS.into()];
-        Self { databases, buckets, dropped: Vec::new(), sieve: Sieve::default(), bytes: 0 }
+        let buckets = vec![Bucket::default(); BUCKETS.into()];
+        Self { databases, buckets, sieve: Sieve::default(), bytes: 0 }
     }
 
     /// An empty fold for the changes that follow this one's.
@@ -96,7 +102,7 @@ impl Fold {
         Self::new(self.databases.clone())
     }
 
-    /// The size of the rows held, stale versions included.
+    /// The memory taken for rows, stale versions included.
     pub fn bytes(&self) -> u64 {
         self.bytes as u64
     }
@@ -104,71 +110,114 @@ impl Fold {
     #[inline]
     pub fn apply(&mut self, effect: Effect<'_>) {
         match effect {
-            Effect::Put(name, content) => self.set(name, None, Some(content)),
+            Effect::Put(name, content) => {
+                self.set(name, None, Some(content));
+                if let Some(id) = content.elements_id() {
+                    let of = ElementsName { db: name.db, bucket: name.bucket, id };
+                    self.set_owner(of, Some(name.key));
+                }
+            }
             Effect::Delete(name) => self.set(name, None, None),
             Effect::Element(ElementsName { db, bucket, id }, key, value) => {
                 let content = value.map(|value| Content { kind: STRING, deadline: None, value });
                 self.set(RowName { db, bucket, key }, Some(id), content);
             }
-            Effect::DropElements(ElementsName { db, bucket, id }) => {
-                let generation = self.databases.generation(db);
-                self.dropped.extend(generation.map(|it| row::elements_prefix(bucket, it, id)));
-                self.bytes += row::ELEMENTS_PREFIX;
-            }
+            Effect::DropElements(of) => self.set_owner(of, None),
             Effect::Clear(db) => self.databases.clear(db),
+            Effect::ClearBucket(db, bucket) => self.databases.clear_bucket(db, bucket),
             Effect::Swap(a, b) => self.databases.swap(a, b),
+            Effect::Census(db, census) => self.databases.set_census(db, census),
         }
     }
 
     #[inline]
     fn set(&mut self, name: RowName<'_>, id: Option<u64>, content: Option<Content<'_>>) {
         let generation = match content {
-            Some(content) => {
-                let bytes = row::KEY_PREFIX + name.key.len() + content.value.len();
-                Some(self.databases.generation_for_put(name.db, bytes))
-            }
-            None => self.databases.generation(name.db),
+            Some(_) => Some(self.databases.generation_for_put(name.db, name.bucket)),
+            None => self.databases.generation(name.db, name.bucket),
         };
         let Some(generation) = generation else { return };
-        let rows = &mut self.buckets[usize::from(name.bucket)];
-        self.bytes -= rows.len();
-        let value_len = content.map_or(0, |content| content.value.len());
-        let most = ROW_HEADER + row::MOST_OVERHEAD + name.key.len() + value_len;
+        self.append(
+            name.bucket,
+            name.key.len() + content.map_or(0, |content| content.value.len()),
+            |out| row::encode_key(out, name.bucket, generation, id, name.key),
+            |out| content.map_or((), |content| row::encode_value(out, name.key, content)),
+        );
+    }
+
+    /// Says which key the elements belong to, or that they are dropped.
+    fn set_owner(&mut self, ElementsName { db, bucket, id }: ElementsName, key: Option<&[u8]>) {
+        let Some(generation) = self.databases.generation(db, bucket) else { return };
+        self.append(
+            bucket,
+            key.map_or(0, <[u8]>::len),
+            |out| out.extend_from_slice(&row::elements_prefix(bucket, generation, id)),
+            |out| {
+                if let Some(key) = key {
+                    row::encode_value(
+                        out,
+                        &[],
+                        Content { kind: STRING, deadline: None, value: &[] },
+                    );
+                    row::encode_key(out, bucket, generation, None, key);
+                }
+            },
+        );
+    }
+
+    /// Adds a row that holds `user_bytes` of key and value.
+    #[inline]
+    fn append(
+        &mut self,
+        bucket: u16,
+        user_bytes: usize,
+        key: impl FnOnce(&mut Vec<u8>),
+        value: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let Bucket { rows, sifted } = &mut self.buckets[usize::from(bucket)];
+        let most = ROW_HEADER + row::MOST_OVERHEAD + user_bytes;
         if rows.capacity() - rows.len() < most {
-            self.sieve.drop_stale(rows);
-            let capacity = (2 * rows.len() + most).max(SMALLEST_BUCKET);
-            rows.reserve_exact(capacity - rows.len());
+            if rows.len() >= (2 * *sifted).max(SMALLEST_BUCKET) {
+                self.sieve.drop_stale(rows);
+                *sifted = rows.len();
+            }
+            // Growing by quarters wastes little of the memory that a fold may have.
+            self.bytes -= rows.capacity();
+            rows.reserve_exact(rows.len() / 4 + most);
+            self.bytes += rows.capacity();
         }
         let at = rows.len();
         rows.extend_from_slice(&[0; ROW_HEADER]);
-        row::encode_key(rows, name.bucket, generation, id, name.key);
+        key(rows);
         let key_end = rows.len();
-        if let Some(content) = content {
-            row::encode_value(rows, name.key, content);
-        }
+        value(rows);
         let key_len = (key_end - at - ROW_HEADER) as u16;
         let value_len = u32::try_from(rows.len() - key_end).expect("rows are under 4 GiB");
         rows[at..at + 2].copy_from_slice(&key_len.to_le_bytes());
         rows[at + 2..at + 6].copy_from_slice(&value_len.to_le_bytes());
-        self.bytes += rows.len();
     }
 
-    /// Passes on each changed row of a live generation in key order: its tree key, and its tree
-    /// value or `None` for a deletion.
+    /// Passes on each changed row that `directory` still has a place for, in key order: its tree
+    /// key, and its tree value, which is empty for a deletion.
     pub fn drain<E>(
         mut self,
-        mut each: impl FnMut(&[u8], Option<&[u8]>) -> Result<(), E>,
+        directory: &Directory,
+        mut each: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let live = self.databases.live();
-        let is_live = |key: &[u8]| row::generation(key).is_some_and(|it| live.contains_key(&it));
-        for rows in self.buckets.iter_mut().filter(|rows| !rows.is_empty()) {
-            let mut rows = mem::take(rows);
+        for bucket in self.buckets.iter_mut().filter(|bucket| !bucket.rows.is_empty()) {
+            let mut rows = mem::take(&mut bucket.rows);
             self.sieve.mark(&mut rows);
             let latest = self.sieve.latest.iter().map(|&at| (row_at(&rows, at).0, at));
-            let mut sorted: Vec<_> = latest.filter(|&(key, _)| is_live(key)).collect();
+            let live = latest.filter(|it| directory.database_at(row::place(it.0)).is_some());
+            let mut sorted: Vec<_> = live.collect();
             sorted.sort_unstable_by_key(|&(key, _)| key);
+            let mut dropped = None;
             for (key, at) in sorted {
-                each(key, Some(row_at(&rows, at).1).filter(|value| !value.is_empty()))?;
+                let (value, owner) = (row_at(&rows, at).1, row::owner_row(key));
+                if owner.is_none() || owner != dropped {
+                    dropped = owner.filter(|owner| owner.len() == key.len() && value.is_empty());
+                    each(key, value)?;
+                }
             }
         }
         Ok(())

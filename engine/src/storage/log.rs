@@ -149,6 +149,9 @@ impl Log {
             self.transactions.push_back((seq, transaction));
         });
         self.link.set_submitted(seq);
+        if let Some(seq) = records.take_clearing() {
+            self.link.cleared_in(seq);
+        }
         Some(self.launch(buffer, seq))
     }
 
@@ -285,7 +288,7 @@ impl Log {
         self.link.failure()
     }
 
-    /// Stops the background threads, abandoning a checkpoint under way, and returns any failure.
+    /// Makes a last checkpoint if there are background threads, stops them, and returns any failure.
     pub fn close(mut self) -> Result<()> {
         // An empty batch vouches for those before it, so that damage to the last of them cannot
         // pass for a torn tail.
@@ -296,7 +299,7 @@ impl Log {
             let result = write.perform();
             self.written(write, result);
         }
-        self.link.stop();
+        self.link.finish();
         self.failure().cloned().map_or(Ok(()), Err)
     }
 }

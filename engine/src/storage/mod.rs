@@ -7,11 +7,13 @@
 
 mod buffer;
 mod checkpoint;
+mod databases;
 mod effect;
 mod error;
 mod files;
 mod fold;
 mod format;
+mod handle;
 mod log;
 mod manifest;
 mod meter;
@@ -20,6 +22,7 @@ mod reader;
 mod records;
 mod recovery;
 mod row;
+mod schedule;
 mod segment;
 mod space;
 mod store;
@@ -28,13 +31,17 @@ mod transaction;
 mod tree;
 mod upkeep;
 
+pub use databases::Census;
 pub use error::{Result, StorageError};
+pub use handle::{TreeHandle, TreeStats};
 pub use log::{Log, MAX_WRITES_IN_FLIGHT, Write};
 pub use meter::Meter;
 pub use records::{Elements, Records};
+pub use schedule::OnSnapshot;
 pub use space::{Room, Space};
 pub use store::{DEFAULT_CHECKPOINT_BYTES, Options, ShardStore, Store, Stored};
 pub use transaction::Transaction;
+pub use tree::{Snapshot, StoredRow};
 pub use upkeep::Upkeep;
 
 /// A record's number within one shard and boot. The first record is 1.

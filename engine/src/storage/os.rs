@@ -60,3 +60,11 @@ pub(super) fn lower_thread_priority(steps: libc::c_int) {
     // SAFETY: the call takes no pointer. It can be refused only for a negative step.
     unsafe { libc::nice(steps) };
 }
+
+/// How many files the process may have open.
+pub(super) fn open_files_limit() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` has room for the answer. The call fails only for a bad resource or pointer.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+    usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
+}

@@ -8,7 +8,7 @@ use super::buffer::{Aligned, BLOCK};
 use super::effect::{Effect, ElementsName, RowName, STRING};
 use super::format::{BatchHeader, RecordHeader};
 use super::row::Content;
-use super::{BUCKETS, BucketOf, Seq, Transaction};
+use super::{BUCKETS, BucketOf, Census, Seq, Transaction};
 
 /// The records of one shard that the log has not taken yet.
 ///
@@ -23,8 +23,16 @@ pub struct Records {
     open_start: usize,
     open_seq: Seq,
     last_ticket: u64,
+    /// The last record that clears anything, until the log has heard of it.
+    cleared_in: Option<Seq>,
     /// For each sealed record, the bytes not yet taken and its transaction.
     sealed: VecDeque<(usize, Option<Arc<Transaction>>)>,
+}
+
+#[inline]
+fn checked(bucket: u16) -> u16 {
+    assert!(bucket < BUCKETS, "bucket {bucket} is not below {BUCKETS}");
+    bucket
 }
 
 /// Appends effects on the elements of one collection.
@@ -58,6 +66,7 @@ impl Records {
             open_start: BatchHeader::LEN,
             open_seq: 1,
             last_ticket: 0,
+            cleared_in: None,
             sealed: VecDeque::new(),
         }
     }
@@ -82,9 +91,7 @@ impl Records {
 
     #[inline]
     fn name<'a>(&self, db: u16, key: &'a [u8]) -> RowName<'a> {
-        let bucket = (self.bucket_of)(key);
-        assert!(bucket < BUCKETS, "bucket {bucket} is not below {BUCKETS}");
-        RowName { db, bucket, key }
+        RowName { db, bucket: checked((self.bucket_of)(key)), key }
     }
 
     /// Removes `key`.
@@ -95,7 +102,33 @@ impl Records {
 
     /// Removes every key of database `db`.
     pub fn clear(&mut self, db: u16) {
-        Effect::Clear(db).encode(&mut self.buffer);
+        self.clearing(Effect::Clear(db));
+    }
+
+    /// Removes the keys of one bucket of database `db`, and leaves its census inexact.
+    pub fn clear_bucket(&mut self, db: u16, bucket: u16) {
+        self.clearing(Effect::ClearBucket(Some(db), checked(bucket)));
+    }
+
+    /// Does [`clear_bucket`](Self::clear_bucket) in every database.
+    pub fn drop_bucket(&mut self, bucket: u16) {
+        self.clearing(Effect::ClearBucket(None, checked(bucket)));
+    }
+
+    fn clearing(&mut self, effect: Effect<'_>) {
+        effect.encode(&mut self.buffer);
+        self.cleared_in = Some(self.open_seq);
+    }
+
+    /// The last record that clears anything, once.
+    #[inline]
+    pub(super) fn take_clearing(&mut self) -> Option<Seq> {
+        self.cleared_in.take()
+    }
+
+    /// Notes how many keys database `db` holds after the effects so far.
+    pub fn census(&mut self, db: u16, census: Census) {
+        Effect::Census(db, census).encode(&mut self.buffer);
     }
 
     /// Exchanges the contents of two databases.

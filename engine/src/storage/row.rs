@@ -1,10 +1,10 @@
-//! How rows and databases look inside the tree.
+//! How rows look inside the tree.
 
-use bytes::{Buf, BufMut, TryGetError};
+use bytes::{Buf, BufMut};
 use sha2::{Digest, Sha256};
 
-use super::BUCKETS;
-use super::effect::{Effect, ElementsName, RowName};
+use super::databases::Generation;
+use crate::journal::HAS_ELEMENTS;
 
 /// The tree takes keys below 64 KiB, and keeps them in its indexes. Longer ones are replaced by a
 /// hash that nobody can make collide.
@@ -14,9 +14,15 @@ const LONGEST_PLAIN_KEY: usize = 1024;
 const PLAIN_KEY: u8 = 0;
 const HASHED_KEY: u8 = 1;
 /// Followed by the elements' id, and then by one of the other two forms with the element's name.
+/// With nothing after the id it is the owner row, which names the collection's key.
 const ELEMENT: u8 = 2;
 
 const HAS_DEADLINE: u8 = 1;
+const HAS_KEY: u8 = 2;
+const IS_SEPARATE: u8 = 4;
+
+/// Where in a tree value the flags are.
+const FLAGS: usize = 1;
 
 /// The bytes of a tree key before the user's key: bucket, generation and form.
 pub(super) const KEY_PREFIX: usize = 11;
@@ -27,15 +33,21 @@ pub(super) const ELEMENTS_PREFIX: usize = KEY_PREFIX + 8;
 /// The most that a row's encoding adds to its key and value.
 pub(super) const MOST_OVERHEAD: usize = ELEMENTS_PREFIX + 1 + 32 + 2 + 8 + 4;
 
-/// One version of a database: clearing it moves it to a number never used before.
-pub(super) type Generation = u64;
-
 /// What a key holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Content<'a> {
     pub kind: u8,
     pub deadline: Option<u64>,
     pub value: &'a [u8],
+}
+
+impl Content<'_> {
+    /// The id of its elements, if it is the header of a large collection.
+    #[inline]
+    pub fn elements_id(&self) -> Option<u64> {
+        let id = self.value.first_chunk().filter(|_| self.kind & HAS_ELEMENTS != 0)?;
+        Some(u64::from_be_bytes(*id))
+    }
 }
 
 /// What the tree keys of the elements under `id` start with.
@@ -78,137 +90,83 @@ pub(super) fn encode_key(
 /// Never appends nothing, so that an empty value can stand for a deletion.
 #[inline]
 pub(super) fn encode_value(out: &mut Vec<u8>, key: &[u8], content: Content<'_>) {
-    let flags = if content.deadline.is_some() { HAS_DEADLINE } else { 0 };
+    let has_key = key.len() > LONGEST_PLAIN_KEY;
+    let flags = u8::from(content.deadline.is_some()) * HAS_DEADLINE + u8::from(has_key) * HAS_KEY;
     out.extend_from_slice(&[content.kind, flags]);
     if let Some(deadline) = content.deadline {
         out.put_u64_le(deadline);
     }
-    if key.len() > LONGEST_PLAIN_KEY {
+    if has_key {
         out.put_u32_le(key.len() as u32);
         out.extend_from_slice(key);
     }
     out.extend_from_slice(content.value);
 }
 
-/// `None` for a tree key that is not a row's.
+/// What the tree keys of one bucket's keys start with, and the first tree key after them.
+pub(super) fn keys_range(bucket: u16, generation: Generation) -> [[u8; KEY_PREFIX]; 2] {
+    let end = *elements_prefix(bucket, generation, 0).first_chunk().expect("it is longer");
+    let mut start = end;
+    start[KEY_PREFIX - 1] = PLAIN_KEY;
+    [start, end]
+}
+
+/// The bucket and generation of a tree key.
 #[inline]
-pub(super) fn generation(tree_key: &[u8]) -> Option<Generation> {
-    Some(Generation::from_be_bytes(*tree_key.get(2..)?.first_chunk()?))
+pub(super) fn place(tree_key: &[u8]) -> (u16, Generation) {
+    let mut prefix = &tree_key[..KEY_PREFIX];
+    (prefix.get_u16(), prefix.get_u64())
 }
 
-/// The effect that would store a row of database `db`, or `None` if the bytes are not a row.
-pub(super) fn decode<'a>(db: u16, tree_key: &'a [u8], mut value: &'a [u8]) -> Option<Effect<'a>> {
-    let bucket = u16::from_be_bytes(*tree_key.first_chunk()?);
-    let (id, form) = match tree_key.get(KEY_PREFIX - 1..)? {
-        [ELEMENT, rest @ ..] => {
-            rest.split_first_chunk().map(|it| (Some(u64::from_be_bytes(*it.0)), it.1))?
+/// For an element or an owner row, the tree key of the owner row.
+#[inline]
+pub(super) fn owner_row(tree_key: &[u8]) -> Option<&[u8; ELEMENTS_PREFIX]> {
+    tree_key.first_chunk().filter(|prefix| prefix[KEY_PREFIX - 1] == ELEMENT)
+}
+
+/// The id in the tree key of an owner row.
+pub(super) fn id_of(owner_row: &[u8; ELEMENTS_PREFIX]) -> u64 {
+    (&owner_row[KEY_PREFIX..]).get_u64()
+}
+
+/// A tree value, taken apart.
+#[derive(Clone, Copy)]
+pub(super) struct Parsed<'a> {
+    /// If the value `is_separate`, this has its address in its place.
+    pub content: Content<'a>,
+    pub is_separate: bool,
+    long_key: Option<&'a [u8]>,
+}
+
+impl<'a> Parsed<'a> {
+    /// `None` for a deletion, or if the bytes are not a row.
+    #[inline]
+    pub fn new(mut value: &'a [u8]) -> Option<Self> {
+        let (kind, flags) = (value.try_get_u8().ok()?, value.try_get_u8().ok()?);
+        let (mut deadline, mut long_key) = (None, None);
+        if flags & HAS_DEADLINE != 0 {
+            deadline = Some(value.try_get_u64_le().ok()?);
         }
-        form => (None, form),
-    };
-    let (kind, flags) = (value.try_get_u8().ok()?, value.try_get_u8().ok()?);
-    let deadline = match flags {
-        0 => None,
-        HAS_DEADLINE => Some(value.try_get_u64_le().ok()?),
-        _ => return None,
-    };
-    let key = match form {
-        [PLAIN_KEY, key @ ..] => key,
-        [HASHED_KEY, ..] => {
+        if flags & HAS_KEY != 0 {
             let len = value.try_get_u32_le().ok()?;
-            value.split_off(..len as usize)?
+            long_key = Some(value.split_off(..len as usize)?);
         }
-        _ => return None,
-    };
-    (bucket < BUCKETS).then_some(match id {
-        Some(id) => Effect::Element(ElementsName { db, bucket, id }, key, Some(value)),
-        None => Effect::Put(RowName { db, bucket, key }, Content { kind, deadline, value }),
-    })
-}
+        let is_separate = flags & IS_SEPARATE != 0;
+        Some(Self { content: Content { kind, deadline, value }, is_separate, long_key })
+    }
 
-/// A database that has been written to since it was last cleared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Database {
-    pub generation: Generation,
-    /// All that was put into this generation: no less than it takes in the tree.
-    pub bytes: u64,
-}
-
-/// Which generation each database is at.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Databases {
-    by_number: Vec<Option<Database>>,
-    next_generation: Generation,
-    /// The `bytes` of cleared generations that the tree may still hold.
-    pub cleared_bytes: u64,
-}
-
-impl Databases {
+    /// The user's key, or the element's name.
     #[inline]
-    fn slot(&mut self, db: u16) -> &mut Option<Database> {
-        if usize::from(db) >= self.by_number.len() {
-            self.by_number.resize(usize::from(db) + 1, None);
-        }
-        &mut self.by_number[usize::from(db)]
+    pub fn name(&self, tree_key: &'a [u8]) -> &'a [u8] {
+        let start = if owner_row(tree_key).is_some() { ELEMENTS_PREFIX + 1 } else { KEY_PREFIX };
+        self.long_key.unwrap_or_else(|| tree_key.get(start..).unwrap_or_default())
     }
 
-    /// The generation of `db`, unless it is known to be empty.
-    #[inline]
-    pub fn generation(&mut self, db: u16) -> Option<Generation> {
-        self.slot(db).map(|database| database.generation)
-    }
-
-    /// The generation that takes `bytes` more for `db`.
-    #[inline]
-    pub fn generation_for_put(&mut self, db: u16, bytes: usize) -> Generation {
-        let fresh = self.next_generation;
-        let database = self.slot(db).get_or_insert(Database { generation: fresh, bytes: 0 });
-        database.bytes = database.bytes.saturating_add(bytes as u64);
-        let generation = database.generation;
-        self.next_generation += u64::from(generation == fresh);
-        generation
-    }
-
-    pub fn clear(&mut self, db: u16) {
-        let bytes = self.slot(db).take().map_or(0, |database| database.bytes);
-        self.cleared_bytes = self.cleared_bytes.saturating_add(bytes);
-    }
-
-    pub fn swap(&mut self, a: u16, b: u16) {
-        self.slot(a.max(b));
-        self.by_number.swap(a.into(), b.into());
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (u16, Database)> {
-        (0..=u16::MAX).zip(&self.by_number).filter_map(|(db, slot)| Some((db, (*slot)?)))
-    }
-
-    /// The database of each generation in use.
-    pub fn live(&self) -> foldhash::HashMap<Generation, u16> {
-        self.iter().map(|(db, database)| (database.generation, db)).collect()
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u64_le(self.next_generation);
-        out.put_u64_le(self.cleared_bytes);
-        out.put_u32_le(self.iter().count() as u32);
-        for (db, database) in self.iter() {
-            out.put_u16_le(db);
-            out.put_u64_le(database.generation);
-            out.put_u64_le(database.bytes);
-        }
-    }
-
-    pub fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
-        let mut databases = Self {
-            by_number: Vec::new(),
-            next_generation: bytes.try_get_u64_le()?,
-            cleared_bytes: bytes.try_get_u64_le()?,
-        };
-        for _ in 0..bytes.try_get_u32_le()? {
-            let slot = databases.slot(bytes.try_get_u16_le()?);
-            let generation = bytes.try_get_u64_le()?;
-            *slot = Some(Database { generation, bytes: bytes.try_get_u64_le()? });
-        }
-        Ok(databases)
+    /// Makes `out` the tree value that was parsed, with `address` in place of the user's value.
+    pub fn separated(&self, tree_value: &[u8], address: &[u8], out: &mut Vec<u8>) {
+        out.clear();
+        out.extend_from_slice(&tree_value[..tree_value.len() - self.content.value.len()]);
+        out[FLAGS] |= IS_SEPARATE;
+        out.extend_from_slice(address);
     }
 }

@@ -229,6 +229,11 @@ pub struct ShardStore {
 }
 
 impl ShardStore {
+    /// The shard's tree, for reading it and steering its upkeep.
+    pub fn tree(&self) -> super::TreeHandle {
+        self.upkeep.handle()
+    }
+
     /// The disk space that all shards of the store share.
     pub fn space(&self) -> Arc<Space> {
         self.space.clone()

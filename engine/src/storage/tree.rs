@@ -1,308 +1,429 @@
 //! One shard's LSM tree: its rows, and the log position that they reach.
+//!
+//! `lsm-tree` writes and reads the tables. Which tables there are, and how they are merged, is
+//! decided here: rows arrive sorted and in bulk, readers take no lock, and memory has a live bound.
 
-use std::fs::{self, Permissions};
+mod compactor;
+mod cursor;
+mod garbage;
+mod list;
+mod merge;
+mod shelf;
+mod snapshot;
+mod table;
+mod values;
+mod version;
+mod writer;
+
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use bytes::{Buf, BufMut};
-use lsm_tree::compaction::filter::Context as FilterContext;
-use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Verdict};
-use lsm_tree::config::{BlockSizePolicy, PartitioningPolicy};
-use lsm_tree::{AbstractTree, AnyTree, Cache, DescriptorTable, Guard, SeqNo};
+use lsm_tree::Slice;
 
+pub(super) use self::compactor::Compactor;
+use self::shelf::Shelf;
+pub use self::snapshot::{Snapshot, StoredRow};
+use self::table::Table;
+use self::version::{Run, Version};
+use self::writer::{Style, TableWriter};
+use super::databases::Directory;
 use super::effect::Effect;
 use super::error::{Context, Result, StorageError};
 use super::fold::Fold;
 use super::reader::Position;
-use super::row::{self, Databases, Generation};
-use super::{files, format};
+use super::{TreeStats, files};
+use crate::Millis;
 
-const MAGIC: format::Magic = b"HEATTREE";
 const FOLDER: &str = "tree";
-const TABLES: &str = "tables";
 
-/// The row that describes the checkpoint. It sorts before all others.
-const CHECKPOINT_KEY: &[u8] = &[0];
+/// Without a bound on memory the shard keeps its rows itself, and the cache matters little.
+const DEFAULT_CACHE: u64 = 16 << 20;
+const SMALLEST_CACHE: u64 = 256 << 10;
+const SMALLEST_FOLD: u64 = 512 << 10;
 
-/// One thread owns the tree and holds no snapshot, so only the newest version ever matters.
-const NEWEST: SeqNo = SeqNo::MAX;
+/// For reading the log, and for the tables that a checkpoint and a merge read and write.
+const BUFFER_BYTES: u64 = 3 << 20;
 
-const BLOCK_BYTES: u32 = 16 << 10;
-const TABLE_BYTES: u64 = 64 << 20;
-const CACHE_BYTES: u64 = 1 << 20;
-const OPEN_TABLES: usize = 32;
+const SMALLEST_TABLE: u64 = 1 << 20;
+const LARGEST_TABLE: u64 = 64 << 20;
 
-/// How many checkpoints pile up before they are merged into the levels below.
-const PILED_RUNS: u8 = 4;
-const OVERDUE_RUNS: usize = 4 * PILED_RUNS as usize;
+/// At this many runs checkpoints wait for compaction.
+pub(super) const MOST_RUNS: usize = 48;
 
-pub(super) struct Tree {
-    dir: PathBuf,
-    tables: AnyTree,
-    sweeper: Arc<Sweeper>,
-    /// The boot whose log `position` lies in.
-    boot: u64,
-    position: Position,
-    databases: Databases,
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder panics")
+}
+
+/// A handle to a tree. One thread may ingest while another compacts and any number read.
+#[derive(Clone)]
+pub(super) struct Tree(Arc<State>);
+
+pub(super) struct State {
+    shelf: Arc<Shelf>,
+    /// Held only to copy or replace the pointer.
+    current: Mutex<Arc<Version>>,
+    /// Held throughout a change. It says whether the list on disk may differ from `current`.
+    list_in_doubt: Mutex<bool>,
+    commits: AtomicU64,
+    runs: AtomicU64,
+    stop: Arc<AtomicBool>,
+    /// Makes merges give up, while checkpoints go on.
+    pub closing: AtomicBool,
+    /// Whether the work shares its CPU with a reactor, and should let that run often.
+    pub is_polite: AtomicBool,
+    /// The bound on memory, or 0.
+    pub memory: AtomicU64,
+    pub dropped_through: AtomicU64,
+    /// The time at which more rows may have expired for good.
+    pub review_at: AtomicU64,
+    /// The runs that point reads have searched in vain since the last full merge, and how many
+    /// would pay for the next.
+    vain_searches: AtomicU64,
+    patience: AtomicU64,
+    /// Of the full merge under way: its input's size or 0, the thousandths of it that are done,
+    /// and the bytes that checkpoints have added meanwhile.
+    merging_bytes: AtomicU64,
+    merged_share: AtomicU64,
+    added_bytes: AtomicU64,
+    checkpoints: AtomicU64,
+    compactions: AtomicU64,
+}
+
+impl Deref for Tree {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+fn shelf_in(shard_dir: &Path) -> Result<Arc<Shelf>> {
+    let dir = shard_dir.join(FOLDER);
+    Ok(Shelf::new(std::path::absolute(&dir).doing("open", &dir)?, DEFAULT_CACHE))
 }
 
 impl Tree {
     /// Makes an empty tree. It can be opened again once it has had an ingestion.
     pub fn create(shard_dir: &Path) -> Result<Self> {
-        let dir = shard_dir.join(FOLDER);
-        files::make_folder(&dir.join(TABLES))?;
-        Self::open_tables(dir)
+        let version = Version::empty(shelf_in(shard_dir)?);
+        files::make_folder(&version.shelf.dir)?;
+        Ok(Self::of(version))
     }
 
     pub fn open(shard_dir: &Path) -> Result<Self> {
-        let dir = shard_dir.join(FOLDER);
-        check_table_list(&dir)?;
-        // Opening deletes what the newest table list leaves out, so that list must be durable.
-        files::sync(&dir)?;
-        let mut tree = Self::open_tables(dir)?;
-        let checkpoint = tree.tables.get(CHECKPOINT_KEY, NEWEST).map_err(|it| tree.explain(it))?;
-        let checkpoint = checkpoint.ok_or_else(|| tree.damaged("it records no checkpoint"))?;
-        (tree.boot, tree.position, tree.databases) =
-            format::unwrap(&tree.dir, MAGIC, &checkpoint, |body| {
-                let mut field = || body.try_get_u64_le();
-                let boot = field()?;
-                let position = Position {
-                    segment: field()?,
-                    offset: field()?,
-                    batch: field()?,
-                    skip: field()?,
-                    log_bytes: field()?,
-                    seq: field()?,
-                    ticket: field()?,
-                };
-                Ok((boot, position, Databases::decode(body)?))
-            })?;
+        let tree = Self::inspect(shard_dir)?;
+        list::remove_unlisted(&tree.version())?;
         Ok(tree)
     }
 
-    fn open_tables(dir: PathBuf) -> Result<Self> {
-        let sweeper = Arc::new(Sweeper::default());
-        let counter = lsm_tree::SequenceNumberCounter::default();
-        let absolute = std::path::absolute(&dir).doing("open", &dir)?;
-        let tables = lsm_tree::Config::new(absolute, counter.clone(), Default::default())
-            .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
-            .use_descriptor_table(Some(Arc::new(DescriptorTable::new(OPEN_TABLES))))
-            .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
-            .index_block_partitioning_policy(PartitioningPolicy::all(true))
-            .filter_block_partitioning_policy(PartitioningPolicy::all(true))
-            .with_compaction_filter_factory(Some(sweeper.clone()))
-            .open()
-            .map_err(|error| explain(&dir, error))?;
-        // New tables must outrank all that survive.
-        counter.set(tables.get_highest_seqno().map_or(0, |highest| highest + 1));
-        let databases = Databases::default();
-        Ok(Self { dir, tables, sweeper, boot: 0, position: Position::START, databases })
+    /// Opens a tree that will only be read, and changes nothing on disk.
+    pub fn inspect(shard_dir: &Path) -> Result<Self> {
+        list::read(shelf_in(shard_dir)?).map(Self::of)
+    }
+
+    fn of(version: Version) -> Self {
+        Self(Arc::new(State {
+            shelf: version.shelf.clone(),
+            runs: (version.runs.len() as u64).into(),
+            current: Mutex::new(Arc::new(version)),
+            list_in_doubt: Mutex::new(false),
+            commits: 0.into(),
+            stop: Arc::default(),
+            closing: false.into(),
+            is_polite: false.into(),
+            memory: 0.into(),
+            dropped_through: 0.into(),
+            review_at: Millis::MAX.into(),
+            vain_searches: 0.into(),
+            patience: u64::MAX.into(),
+            merging_bytes: 0.into(),
+            merged_share: 0.into(),
+            added_bytes: 0.into(),
+            checkpoints: 0.into(),
+            compactions: 0.into(),
+        }))
+    }
+
+    fn version(&self) -> Arc<Version> {
+        lock(&self.current).clone()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.clone(), self.version())
+    }
+
+    /// Changes the tree, atomically and durably.
+    fn commit(&self, change: impl FnOnce(&mut Version)) -> Result<()> {
+        let mut in_doubt = lock(&self.list_in_doubt);
+        let mut next = Version::clone(&self.version());
+        change(&mut next);
+        next.settle();
+        list::draft(&next)?;
+        *in_doubt = true;
+        list::commit(&self.shelf)?;
+        *in_doubt = false;
+        self.publish(next);
+        Ok(())
+    }
+
+    /// Changes what need not outlast a crash.
+    fn amend(&self, change: impl FnOnce(&mut Version)) {
+        let _changing = lock(&self.list_in_doubt);
+        let mut next = Version::clone(&self.version());
+        change(&mut next);
+        self.publish(next);
+    }
+
+    fn publish(&self, next: Version) {
+        self.runs.store(next.runs.len() as u64, SeqCst);
+        let next = Arc::new(next);
+        let last = std::mem::replace(&mut *lock(&self.current), next);
+        self.commits.fetch_add(1, SeqCst);
+        drop(last);
+        self.wake_compactor();
+    }
+
+    fn commits(&self) -> u64 {
+        self.commits.load(SeqCst)
+    }
+
+    /// Removes the files that neither the tree nor a snapshot uses any more.
+    fn empty_trash(&self) -> Result<()> {
+        let in_doubt = lock(&self.list_in_doubt);
+        let trash = if *in_doubt { Vec::new() } else { self.shelf.take_trash() };
+        drop(in_doubt);
+        trash.into_iter().try_for_each(|(kind, id)| self.shelf.remove(kind, id))
+    }
+
+    /// Makes the calling thread the one that is unparked when there may be something to compact.
+    pub fn adopt_compactor(&self) {
+        self.shelf.tender.get_or_init(std::thread::current);
+    }
+
+    pub fn wake_compactor(&self) {
+        self.shelf.wake_tender();
     }
 
     /// How far the tree reaches into the log of `boot`.
     pub fn position(&self, boot: u64) -> Position {
-        if self.boot == boot { self.position } else { Position::START }
+        let checkpoint = &self.version().checkpoint;
+        if checkpoint.boot == boot { checkpoint.position } else { Position::START }
     }
 
-    /// Setting this makes ingestion and compaction fail soon, leaving the tree as it was.
+    /// Moves a tree that holds all earlier logs to the start of the log of `boot`.
+    pub fn start_boot(&self, boot: u64) {
+        self.amend(|Version { checkpoint, .. }| {
+            (checkpoint.boot, checkpoint.position) = (boot, Position::START);
+            if std::mem::take(&mut checkpoint.dropped_expired) {
+                let mut databases = checkpoint.directory.databases.clone();
+                databases.doubt_expiring_keys();
+                checkpoint.directory = Arc::new(Directory::new(databases));
+            }
+        });
+    }
+
+    /// Notes that the tree holds all that was logged by the time `clock`.
+    pub fn vouch_for(&self, clock: Millis) {
+        if clock > self.version().checkpoint.clock {
+            self.amend(|version| version.checkpoint.clock = clock);
+        }
+    }
+
+    /// Setting this makes ingestion and compaction fail soon, leaving the tree whole.
     pub fn stop_flag(&self) -> Arc<AtomicBool> {
-        self.sweeper.stop.clone()
-    }
-
-    pub fn check_stop(&self) -> Result<()> {
-        check_stop(&self.sweeper.stop).map_err(|error| self.explain(error))
+        self.stop.clone()
     }
 
     pub fn start_fold(&self) -> Fold {
-        Fold::new(self.databases.clone())
+        Fold::new(self.version().checkpoint.directory.databases.clone())
+    }
+
+    /// The memory that a fold may take under the bound.
+    pub fn fold_bytes(&self) -> u64 {
+        match self.memory.load(Relaxed) {
+            0 => u64::MAX,
+            memory => (memory.saturating_sub(BUFFER_BYTES) / 5 * 3).max(SMALLEST_FOLD),
+        }
+    }
+
+    /// The memory that is left for the block cache.
+    fn cache_bytes(&self, version: &Version) -> u64 {
+        let pinned: u64 = version.tables().map(Table::pinned_bytes).sum();
+        match self.memory.load(Relaxed) {
+            0 => DEFAULT_CACHE,
+            memory => {
+                let left = memory.saturating_sub(BUFFER_BYTES + self.fold_bytes() + pinned);
+                left.max(SMALLEST_CACHE)
+            }
+        }
+    }
+
+    /// How to write a run of about `bytes`.
+    fn style(&self, version: &Version, bytes: u64) -> Style {
+        // A table's index and filter, a fortieth of it, are in memory while it is written.
+        let largest = self.fold_bytes().saturating_mul(2).clamp(SMALLEST_TABLE, LARGEST_TABLE);
+        let table_bytes = (version.disk_bytes.max(bytes) / 16).clamp(SMALLEST_TABLE, largest);
+        // Small runs take little of the disk, and are soon merged.
+        Style { table_bytes, compressed: bytes >= version.disk_bytes / 4, filtered: true }
     }
 
     /// Adds the rows of `fold` and the position they reach, atomically and durably.
-    pub fn ingest(&mut self, mut fold: Fold, boot: u64, position: Position) -> Result<()> {
-        let Position { segment, offset, batch, skip, log_bytes, seq, ticket } = position;
-        let mut body = Vec::new();
-        for field in [boot, segment, offset, batch, skip, log_bytes, seq, ticket] {
-            body.put_u64_le(field);
-        }
-        let databases = fold.databases.clone();
-        databases.encode(&mut body);
-        let result = self.tables.ingestion().and_then(|mut ingestion| {
-            ingestion.write(CHECKPOINT_KEY, format::wrap(MAGIC, &body))?;
-            // The ingestion takes keys in order, so the tombstones of dropped elements go in
-            // between the fold's rows.
-            let mut dropped = std::mem::take(&mut fold.dropped);
-            dropped.sort_unstable_by(|a, b| b.cmp(a));
-            let mut write = |row: Option<(&[u8], Option<&[u8]>)>| {
-                check_stop(&self.sweeper.stop)?;
-                let is_passed = |prefix: &mut [u8; _]| {
-                    row.is_none_or(|(key, _)| &prefix[..] < key && !key.starts_with(prefix))
-                };
-                while let Some(prefix) = dropped.pop_if(is_passed) {
-                    for entry in self.tables.prefix(prefix, NEWEST, None) {
-                        check_stop(&self.sweeper.stop)?;
-                        ingestion.write_tombstone(entry.key()?)?;
-                    }
-                }
-                match row.filter(|(key, _)| dropped.last().is_none_or(|it| !key.starts_with(it))) {
-                    Some((key, Some(value))) => ingestion.write(key, value),
-                    Some((key, None)) => ingestion.write_tombstone(key),
-                    None => Ok(()),
-                }
-            };
-            fold.drain(|key, value| write(Some((key, value))))?;
-            write(None)?;
-            ingestion.finish()
+    pub fn ingest(&mut self, fold: Fold, boot: u64, position: Position) -> Result<()> {
+        let directory = Arc::new(Directory::new(fold.databases.clone()));
+        let ingested = self.write_run(fold, &directory).and_then(|run| {
+            self.added_bytes.fetch_add(run.sum(Table::weight), Relaxed);
+            self.commit(|Version { checkpoint, runs, .. }| {
+                runs.insert(0, run);
+                (checkpoint.boot, checkpoint.position) = (boot, position);
+                checkpoint.directory = directory;
+            })
         });
-        self.conclude(result)?;
-        (self.boot, self.position, self.databases) = (boot, position, databases);
-        Ok(())
+        match ingested {
+            Ok(()) => drop(self.checkpoints.fetch_add(1, Relaxed)),
+            // The disk may be full, and another try needs the room.
+            Err(_) => self.empty_trash()?,
+        }
+        ingested
     }
 
-    /// Compacts until the tree is in shape.
-    pub fn compact(&mut self) -> Result<()> {
-        *self.sweeper.live.lock().expect("no holder panics") = self.databases.live();
-        // Cleared rows are never overwritten, so nothing else might ever merge their tables. The
-        // writes that made them pay for this rewrite.
-        if self.databases.cleared_bytes > self.tables.disk_space() / 2 {
-            self.conclude(self.tables.major_compact(TABLE_BYTES, NEWEST))?;
-            self.databases.cleared_bytes = 0;
-        }
-        // The strategy counts tables, and one large checkpoint makes several.
-        if self.tables.l0_run_count() < PILED_RUNS.into() {
-            return Ok(());
-        }
-        let strategy = Leveled::default().with_l0_threshold(PILED_RUNS);
-        let strategy = Arc::new(strategy.with_table_target_size(TABLE_BYTES));
-        loop {
-            let before = self.tables.current_version().id();
-            self.conclude(self.tables.compact(strategy.clone(), NEWEST))?;
-            if self.tables.current_version().id() == before {
-                return Ok(());
+    fn write_run(&self, fold: Fold, directory: &Directory) -> Result<Run> {
+        let mut style = self.style(&self.version(), fold.bytes());
+        style.table_bytes = style.table_bytes.max(fold.bytes().min(LARGEST_TABLE / 4));
+        let (mut tables, mut open) = (Vec::new(), None::<TableWriter>);
+        let mut pace = Pace::of_checkpoint(self);
+        fold.drain(directory, |key, value| {
+            pace.work(value.len())?;
+            let table = match &mut open {
+                Some(table) => table,
+                None => open.insert(TableWriter::create(&self.shelf, style)?),
+            };
+            table.add_new(key, value)?;
+            if let Some(full) = open.take_if(|table| table.is_full()) {
+                tables.push(full.finish()?);
             }
-        }
+            Ok(())
+        })?;
+        tables.extend(open.map(TableWriter::finish).transpose()?);
+        Ok(Run { id: self.shelf.fresh_id(), floor: Slice::empty(), tables: tables.into() })
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.version().disk_bytes
+    }
+
+    pub fn runs(&self) -> usize {
+        self.runs.load(SeqCst) as usize
     }
 
     /// For those in a hurry: compacts only if much has piled up.
     pub fn compact_if_overdue(&mut self) -> Result<()> {
-        if self.tables.l0_run_count() >= OVERDUE_RUNS { self.compact() } else { Ok(()) }
+        if self.runs() >= MOST_RUNS { Compactor::new(self.clone()).finish() } else { Ok(()) }
+    }
+
+    /// Notes the start of a full merge of `version`, or that none is under way.
+    fn set_full_merge(&self, version: Option<&Version>) {
+        self.merging_bytes.store(version.map_or(0, |it| it.disk_bytes), Relaxed);
+        self.merged_share.store(0, Relaxed);
+        self.added_bytes.store(0, Relaxed);
+        if version.is_some() {
+            self.vain_searches.store(0, Relaxed);
+        }
+    }
+
+    /// How far checkpoints are ahead of the full merge under way, as a share of the tree. They may
+    /// add a quarter of it in the course of the merge. A tree counts as at least `least_bytes`.
+    pub fn merge_debt(&self, least_bytes: u64) -> f32 {
+        let merging = self.merging_bytes.load(Relaxed);
+        if merging == 0 {
+            return 0.0;
+        }
+        let added = self.added_bytes.load(Relaxed) as f32 / merging.max(least_bytes) as f32;
+        added - self.merged_share.load(Relaxed) as f32 / 4000.0
+    }
+
+    /// The figures that the tree knows.
+    pub fn stats(&self) -> TreeStats {
+        let version = self.version();
+        let cached = lock(&self.shelf.cache).clone().size();
+        TreeStats {
+            runs: version.runs.len() as u64,
+            tables: version.tables().count() as u64,
+            value_files: version.value_files.len() as u64,
+            disk_bytes: version.disk_bytes,
+            cache_bytes: cached + version.tables().map(Table::pinned_bytes).sum::<u64>(),
+            checkpoints: self.checkpoints.load(Relaxed),
+            compactions: self.compactions.load(Relaxed),
+            ..TreeStats::default()
+        }
     }
 
     /// Passes on each row of each database, as the effect that would store it. In each bucket, a
     /// database's elements come after its keys.
-    pub fn scan(&self, mut each: impl FnMut(Effect<'_>) -> Result<()>) -> Result<()> {
-        let live = self.databases.live();
-        for entry in self.tables.iter(NEWEST, None) {
-            let (tree_key, value) = entry.into_inner().map_err(|error| self.explain(error))?;
-            if let Some(&db) = row::generation(&tree_key).and_then(|it| live.get(&it)) {
-                each(row::decode(db, &tree_key, &value).ok_or_else(|| self.malformed())?)?;
-            }
-        }
-        Ok(())
+    pub fn scan(&self, each: impl FnMut(Effect<'_>) -> Result<()>) -> Result<()> {
+        self.snapshot().scan(each)
     }
 
-    /// Ends an operation that made files. The library gives them default permissions, which only
-    /// the private folders around them cover until now.
-    fn conclude(&self, result: lsm_tree::Result<()>) -> Result<()> {
-        let restricted = [self.dir.clone(), self.dir.join(TABLES)].iter().try_for_each(|dir| {
-            files::entries(dir)?.iter().filter(|path| path.is_file()).try_for_each(|path| {
-                let private = Permissions::from_mode(files::FILE_MODE);
-                fs::set_permissions(path, private).doing("set the permissions of", path)
-            })
-        });
-        result.map_err(|error| self.explain(error)).and(restricted)
+    /// Reads every byte of every file, and passes on what it finds of each.
+    pub fn verify(&self, mut each: impl FnMut(&Path, Result<()>)) {
+        let version = self.version();
+        each(&self.shelf.dir.join(list::LIST), Ok(()));
+        let tables = version.tables().map(|table| (&table.file.claim, table.file.seal.hash));
+        let values = version.value_files.values().map(|file| (&file.claim, file.hash));
+        tables.chain(values).for_each(|(claim, hash)| each(&claim.path, claim.verify(hash)));
     }
 
     pub fn malformed(&self) -> StorageError {
-        self.damaged("a row is malformed")
+        self.shelf.malformed()
     }
 
-    fn damaged(&self, problem: &'static str) -> StorageError {
-        StorageError::DamagedTree { path: self.dir.clone(), problem }
+    /// What ends work that is abandoned for a stop.
+    pub fn closed(&self) -> StorageError {
+        StorageError::io("use", &self.shelf.dir, io::Error::other("the store is closing"))
+    }
+}
+
+/// Breaks long work into short stretches, between which it can be stopped or make way.
+pub(super) struct Pace<'a> {
+    tree: &'a Tree,
+    is_merge: bool,
+    done: usize,
+}
+
+impl<'a> Pace<'a> {
+    /// Some 40 microseconds of work.
+    const STRETCH_BYTES: usize = 32 << 10;
+    /// Each row costs about as much as this many bytes more.
+    const ROW_BYTES: usize = 128;
+
+    pub fn of_checkpoint(tree: &'a Tree) -> Self {
+        Self { tree, is_merge: false, done: 0 }
     }
 
-    /// The library's errors name no file, so for damage this looks for the table that has it.
-    fn explain(&self, error: lsm_tree::Error) -> StorageError {
-        let mut error = explain(&self.dir, error);
-        if let StorageError::DamagedTree { path, .. } = &mut error {
-            let version = self.tables.current_version();
-            let mut tables = version.iter_tables();
-            if let Some(table) = tables.find(|table| table.iter().any(|row| row.is_err())) {
-                *path = self.dir.join(TABLES).join(table.id().to_string());
-            }
+    fn of_merge(tree: &'a Tree) -> Self {
+        Self { tree, is_merge: true, done: 0 }
+    }
+
+    /// Counts a row of `bytes`. Says whether that ended a stretch.
+    #[inline]
+    pub fn work(&mut self, bytes: usize) -> Result<bool> {
+        self.done += bytes + Self::ROW_BYTES;
+        if self.done < Self::STRETCH_BYTES { Ok(false) } else { self.rest().map(|()| true) }
+    }
+
+    #[cold]
+    fn rest(&mut self) -> Result<()> {
+        self.done = 0;
+        if self.tree.stop.load(Relaxed) || (self.is_merge && self.tree.closing.load(Relaxed)) {
+            return Err(self.tree.closed());
         }
-        error
-    }
-}
-
-fn explain(dir: &Path, error: lsm_tree::Error) -> StorageError {
-    let problem = match error {
-        lsm_tree::Error::Io(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-            return StorageError::io("use the tables in", dir, error);
+        if self.tree.is_polite.load(Relaxed) {
+            std::thread::yield_now();
         }
-        lsm_tree::Error::ChecksumMismatch { .. } => "a block fails its checksum",
-        _ => "a table is missing or malformed",
-    };
-    StorageError::DamagedTree { path: dir.into(), problem }
-}
-
-/// Verifies the tree's list of tables. Without one the library would start an empty tree, and it
-/// does not check the list against the checksum it stores.
-fn check_table_list(dir: &Path) -> Result<()> {
-    let pointer_path = dir.join("current");
-    let pointer = fs::read(&pointer_path).needing(&pointer_path)?;
-    let mut pointer = pointer.as_slice();
-    let (Ok(version), Ok(checksum)) = (pointer.try_get_u64_le(), pointer.try_get_u128_le()) else {
-        return Err(StorageError::damaged(&pointer_path, 0, "it ends too early"));
-    };
-    let path = files::numbered_path(dir, "v", version);
-    if xxhash_rust::xxh3::xxh3_128(&fs::read(&path).needing(&path)?) != checksum {
-        return Err(StorageError::damaged(&path, 0, "its checksum is wrong"));
-    }
-    Ok(())
-}
-
-fn check_stop(stop: &AtomicBool) -> lsm_tree::Result<()> {
-    if stop.load(Ordering::Relaxed) {
-        return Err(io::Error::other("the store is closing").into());
-    }
-    Ok(())
-}
-
-/// Makes compaction drop the rows of cleared generations, and give up when the store closes.
-#[derive(Default)]
-struct Sweeper {
-    live: Mutex<foldhash::HashMap<Generation, u16>>,
-    stop: Arc<AtomicBool>,
-}
-
-impl Factory for Sweeper {
-    fn name(&self) -> &str {
-        "cleared generations"
-    }
-
-    fn make_filter(&self, _: &FilterContext) -> Box<dyn CompactionFilter> {
-        let live = self.live.lock().expect("no holder panics").clone();
-        Box::new(Sweep { live, stop: self.stop.clone() })
-    }
-}
-
-struct Sweep {
-    live: foldhash::HashMap<Generation, u16>,
-    stop: Arc<AtomicBool>,
-}
-
-impl CompactionFilter for Sweep {
-    fn filter_item(
-        &mut self,
-        row: ItemAccessor<'_>,
-        _: &FilterContext,
-    ) -> lsm_tree::Result<Verdict> {
-        check_stop(&self.stop)?;
-        // No tombstone is needed: an older version that this uncovers is just as unreachable.
-        let is_cleared = row::generation(row.key()).is_some_and(|it| !self.live.contains_key(&it));
-        Ok(if is_cleared { Verdict::Destroy } else { Verdict::Keep })
+        Ok(())
     }
 }

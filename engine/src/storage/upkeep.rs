@@ -1,6 +1,6 @@
 //! The background work of one shard, and what it shares with the log.
 //!
-//! Two threads do it, so that a long checkpoint never keeps the log waiting for a segment. Each
+//! Three threads do it, so that neither segments nor checkpoints wait for longer work. Each
 //! parks when it has nothing to do; whoever changes what it waits for unparks it afterwards.
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,17 +10,23 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
+use super::checkpoint::Checkpoints;
 use super::error::{Context, Result, StorageError};
 use super::files::FolderLock;
+use super::reader::Position;
+use super::schedule::Schedule;
 use super::segment::{LogFolder, Segment};
 use super::space::{self, Room, Space};
 use super::supply::Supply;
-use super::tree::Tree;
-use super::{Seq, checkpoint, os};
+use super::tree::{Compactor, Tree};
+use super::{Seq, TreeHandle, checkpoint, os};
 
 /// Beside a busy reactor this leaves checkpoints about 45% of the CPU. With much less they would
 /// fall behind, and the log would stop until they had caught up.
 const CHECKPOINT_NICENESS: i32 = 1;
+
+/// A clear is checkpointed at once if the log and the tree hold this much.
+const WORTH_FREEING: u64 = 1 << 20;
 
 /// Spare segments are removed once the log has taken none for this long.
 const SPARE_LIFETIME: Duration = Duration::from_secs(30);
@@ -33,12 +39,13 @@ pub(super) struct Progress {
     /// The first segment that recovery would need.
     pub checkpoint_segment: AtomicU64,
     /// The last record that is wholly in a write.
-    submitted: AtomicU64,
-    committed: AtomicU64,
-    checkpointed: AtomicU64,
-    durable_bytes: AtomicU64,
-    /// The `durable_bytes` at which the next checkpoint is due.
-    checkpoint_due: AtomicU64,
+    pub submitted: AtomicU64,
+    pub committed: AtomicU64,
+    pub checkpointed: AtomicU64,
+    pub durable_bytes: AtomicU64,
+    pub schedule: Schedule,
+    /// A clear has been checkpointed, and the log has taken no segment since.
+    sheds_spares: AtomicBool,
     /// The log is at its size limit, and has no segment in reserve.
     stalled: AtomicBool,
     /// The last attempt at a checkpoint found the disk full.
@@ -76,10 +83,39 @@ impl Progress {
         self.checkpointed.load(SeqCst) == self.submitted.load(SeqCst)
     }
 
-    fn wants_checkpoint(&self) -> bool {
-        self.committed.load(SeqCst) > self.checkpointed.load(SeqCst)
-            && (self.durable_bytes.load(SeqCst) >= self.checkpoint_due.load(SeqCst)
+    #[inline]
+    pub fn has_segment(&self) -> bool {
+        self.segments_sent.load(SeqCst) > self.segments_taken.load(SeqCst)
+    }
+
+    pub fn wants_checkpoint(&self) -> bool {
+        let (checkpointed, committed) =
+            (self.checkpointed.load(SeqCst), self.committed.load(SeqCst));
+        committed > checkpointed
+            && (self.schedule.is_due(checkpointed, committed, self.durable_bytes.load(SeqCst))
                 || self.stalled.load(SeqCst))
+    }
+
+    pub fn wake_checkpointer(&self) {
+        unpark(&self.checkpointer);
+    }
+
+    pub fn hurry(&self, through: Seq) {
+        self.schedule.hurry(through, self.checkpointed.load(SeqCst));
+        if self.wants_checkpoint() {
+            self.wake_checkpointer();
+        }
+    }
+
+    pub fn set_checkpoint(&self, position: Position) {
+        self.checkpoint_segment.store(position.segment, SeqCst);
+        let last = self.checkpointed.swap(position.seq, SeqCst);
+        if (last + 1..=position.seq).contains(&self.schedule.cleared.load(SeqCst)) {
+            self.sheds_spares.store(true, SeqCst);
+        }
+        // The supplier says so again if this made no room.
+        self.stalled.store(false, SeqCst);
+        unpark(&self.supplier);
     }
 
     fn fail(&self, error: StorageError) {
@@ -91,6 +127,7 @@ impl Progress {
 /// The log's end of the background work.
 pub(super) struct Link {
     progress: Arc<Progress>,
+    tree: Tree,
     segments: Receiver<Segment>,
     threads: Vec<JoinHandle<()>>,
     _lock: Arc<FolderLock>,
@@ -99,12 +136,13 @@ pub(super) struct Link {
 impl Link {
     #[inline]
     pub fn has_segment(&self) -> bool {
-        self.progress.segments_sent.load(SeqCst) > self.progress.segments_taken.load(SeqCst)
+        self.progress.has_segment()
     }
 
     pub fn take_segment(&self) -> Segment {
         let segment = self.segments.try_recv().expect("a segment is counted after it is sent");
         self.progress.segments_taken.fetch_add(1, SeqCst);
+        self.progress.sheds_spares.store(false, SeqCst);
         unpark(&self.progress.supplier);
         segment
     }
@@ -130,10 +168,34 @@ impl Link {
         self.progress.failure.get()
     }
 
+    /// Has the space of what record `seq` clears given back soon, if there is much.
+    #[cold]
+    pub fn cleared_in(&self, seq: Seq) {
+        let Progress { schedule, durable_bytes, .. } = &*self.progress;
+        let unfolded = schedule.unfolded_bytes(durable_bytes.load(SeqCst));
+        if unfolded + self.tree.disk_bytes() >= WORTH_FREEING {
+            schedule.cleared.store(seq, SeqCst);
+            self.progress.hurry(seq);
+        }
+    }
+
+    /// Checkpoints all that is committed, so that the next start has no log to fold, and stops.
+    pub fn finish(&mut self) {
+        self.tree.closing.store(true, SeqCst);
+        // The checkpoints' thread is the last, and ends by itself.
+        self.join(self.threads.len().saturating_sub(1));
+        self.stop();
+    }
+
     pub fn stop(&mut self) {
         self.progress.stopping.store(true, SeqCst);
+        self.join(0);
+    }
+
+    /// Waits for the threads from this index on.
+    fn join(&mut self, first: usize) {
         self.threads.iter().for_each(|handle| handle.thread().unpark());
-        for handle in self.threads.drain(..) {
+        for handle in self.threads.drain(first..) {
             let panicked = handle.join().is_err();
             assert!(!panicked || thread::panicking(), "a storage thread panicked");
         }
@@ -146,38 +208,12 @@ impl Drop for Link {
     }
 }
 
-/// Folds the log into the tree when enough of it is committed.
-struct Checkpoints {
-    folder: LogFolder,
-    tree: Tree,
-    checkpoint_bytes: u64,
-}
-
-impl Checkpoints {
-    fn step(&mut self, progress: &Progress) -> Result<bool> {
-        if !progress.wants_checkpoint() {
-            return Ok(false);
-        }
-        let through = progress.committed.load(SeqCst);
-        checkpoint::advance(&mut self.tree, &self.folder, through, self.checkpoint_bytes)?;
-        let position = self.tree.position(self.folder.boot);
-        let due = position.log_bytes.saturating_add(self.checkpoint_bytes);
-        progress.checkpoint_due.store(due, SeqCst);
-        progress.checkpoint_segment.store(position.segment, SeqCst);
-        progress.checkpointed.store(position.seq, SeqCst);
-        // The supplier says so again if this made no room.
-        progress.stalled.store(false, SeqCst);
-        unpark(&progress.supplier);
-        self.tree.compact()?;
-        Ok(true)
-    }
-}
-
 /// One shard's background work, for a simulation to run a step at a time in place of threads.
 pub struct Upkeep {
     progress: Arc<Progress>,
     supply: Supply,
     checkpoints: Checkpoints,
+    compactor: Compactor,
     _lock: Arc<FolderLock>,
 }
 
@@ -191,20 +227,31 @@ impl Upkeep {
         space: Arc<Space>,
     ) -> Result<(Self, Link)> {
         let progress = Arc::new(Progress {
-            checkpoint_due: checkpoint_bytes.into(),
+            schedule: Schedule::new(checkpoint_bytes),
             stopping: tree.stop_flag(),
             ..Progress::default()
         });
         let (supply, segments) =
             Supply::create(folder.clone(), checkpoint_bytes, &progress, space)?;
         let threads = Vec::new();
-        let link = Link { progress: progress.clone(), segments, threads, _lock: lock.clone() };
-        let checkpoints = Checkpoints { folder, tree, checkpoint_bytes };
-        Ok((Self { progress, supply, checkpoints, _lock: lock }, link))
+        let link = Link {
+            progress: progress.clone(),
+            tree: tree.clone(),
+            segments,
+            threads,
+            _lock: lock.clone(),
+        };
+        let compactor = Compactor::new(tree.clone());
+        let checkpoints = Checkpoints::new(folder, tree, progress.clone());
+        Ok((Self { progress, supply, checkpoints, compactor, _lock: lock }, link))
     }
 
     pub(super) fn tree(&self) -> &Tree {
         &self.checkpoints.tree
+    }
+
+    pub(super) fn handle(&self) -> TreeHandle {
+        TreeHandle::new(self.tree().clone(), self.progress.clone())
     }
 
     /// Makes or recycles one segment if the log needs it and may grow. Says whether it did.
@@ -212,9 +259,10 @@ impl Upkeep {
         self.supply.step(&self.progress)
     }
 
-    /// Makes a checkpoint and compacts the tree, if a checkpoint is due. Says whether it did.
+    /// Makes a checkpoint if one is due, and says whether it did. Then compacts what is due.
     pub fn checkpoint(&mut self) -> Result<bool> {
-        self.checkpoints.step(&self.progress)
+        let made = self.checkpoints.step()?;
+        self.compactor.finish().map(|()| made)
     }
 
     /// Hands the work to threads, which `link` will stop.
@@ -225,7 +273,7 @@ impl Upkeep {
         wake: Arc<dyn Fn() + Send + Sync>,
     ) -> Result<()> {
         let Self { progress, mut supply, mut checkpoints, .. } = self;
-        let folder = checkpoints.folder.clone();
+        let (folder, tree) = (checkpoints.folder.clone(), checkpoints.tree.clone());
         let mut spawn = |name: &str, work: Work| {
             let (progress, wake) = (progress.clone(), wake.clone());
             let builder = thread::Builder::new().name(format!("{name}-{}", folder.shard));
@@ -245,10 +293,18 @@ impl Upkeep {
             Ok(())
         };
         spawn("segments", Box::new(move |progress, wake| run_supply(&mut supply, progress, wake)))?;
-        spawn(
-            "checkpoint",
-            Box::new(move |progress, _| run_checkpoints(&mut checkpoints, progress)),
-        )
+        let compact = move |progress: &Progress, _: &dyn Fn()| {
+            os::lower_thread_priority(CHECKPOINT_NICENESS);
+            checkpoint::run_compactor(tree, progress)
+        };
+        spawn("compact", Box::new(compact))?;
+        let fold = move |progress: &Progress, wake: &dyn Fn()| {
+            progress.checkpointer.get_or_init(thread::current);
+            std::sync::atomic::fence(SeqCst);
+            os::lower_thread_priority(CHECKPOINT_NICENESS);
+            checkpoints.run(wake)
+        };
+        spawn("checkpoint", Box::new(fold))
     }
 }
 
@@ -270,24 +326,12 @@ fn run_supply(supply: &mut Supply, progress: &Progress, wake: &dyn Fn()) -> Resu
             thread::park_timeout(space::RETRY);
         } else if !supply.has_spares() {
             thread::park();
-        } else if let Some(left) = SPARE_LIFETIME.checked_sub(last_used.elapsed()) {
+        } else if let Some(left) = SPARE_LIFETIME.checked_sub(last_used.elapsed())
+            && !progress.sheds_spares.load(SeqCst)
+        {
             thread::park_timeout(left);
         } else {
             supply.remove_spare()?;
-        }
-    }
-    Ok(())
-}
-
-fn run_checkpoints(checkpoints: &mut Checkpoints, progress: &Progress) -> Result<()> {
-    progress.checkpointer.get_or_init(thread::current);
-    std::sync::atomic::fence(SeqCst);
-    os::lower_thread_priority(CHECKPOINT_NICENESS);
-    // Recovery leaves this undone, to start sooner.
-    checkpoints.tree.compact()?;
-    while !progress.is_stopping() {
-        if !checkpoints.step(progress)? {
-            thread::park();
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use heatsink_engine::storage::StorageError;
+use heatsink_engine::storage::{StorageError, Store};
 
 use crate::support::{BLOCK, Folder, flip, overwrite, walk};
 
@@ -95,7 +95,7 @@ fn a_segment_that_is_cut_short_misnamed_or_garbled_is_damage() {
 fn a_missing_file_is_named() {
     let folder = with_batches(10);
     let intact = folder.snapshot();
-    let tree_pointer = folder.path("layout-1/shard-0/tree/current");
+    let tree_pointer = folder.path("layout-1/shard-0/tree/list");
     for file in [folder.path("manifest"), tree_pointer, folder.segment(0), folder.segment(1)] {
         fs::remove_file(&file).unwrap();
         assert_missing(&folder, &file);
@@ -116,20 +116,26 @@ fn a_damaged_manifest_table_list_or_table_is_named() {
     drop(writer);
     folder.open(1);
     let tree = walk(&folder.path("layout-1/shard-0/tree"));
-    let is_list = |path: &&std::path::PathBuf| path.to_string_lossy().contains("tree/v");
-    let lists = tree.iter().filter(is_list);
-    for file in [&folder.path("manifest"), lists.max().unwrap()] {
+    for file in [&folder.path("manifest"), &folder.path("layout-1/shard-0/tree/list")] {
         flip(file, 20);
         assert_damaged(&folder, file, 0);
         flip(file, 20);
     }
 
-    let table = tree.iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap();
-    flip(table, 40_000);
-    let error = folder.open(1)[0].load(|_| Ok(())).unwrap_err();
-    assert!(matches!(&error, StorageError::DamagedTree { path, .. } if path == table), "{error}");
-    fs::remove_file(table).unwrap();
-    assert!(matches!(folder.refusal(1), StorageError::DamagedTree { .. }));
+    let intact = folder.snapshot();
+    for kind in ["tree/table-", "tree/values-"] {
+        let file = tree.iter().find(|path| path.to_string_lossy().contains(kind)).unwrap();
+        flip(file, 50);
+        let store = Store::open(folder.options(1));
+        let error = store.and_then(|it| it.into_shards()[0].load(|_| Ok(()))).unwrap_err();
+        assert!(
+            matches!(&error, StorageError::DamagedTree { path, .. } if path == file),
+            "{error}"
+        );
+        fs::remove_file(file).unwrap();
+        assert_missing(&folder, file);
+        intact.restore(&folder.dir());
+    }
 }
 
 #[test]

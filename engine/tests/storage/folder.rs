@@ -115,7 +115,8 @@ fn a_crash_during_a_rewrite_loses_nothing() {
         // Half of the new layout is written.
         before.restore(&folder.dir());
         after.restore(&folder.path("layout-2/shard-0"));
-        after.restore(&folder.path("layout-2/shard-1/tree/tables"));
+        after.restore(&folder.path("layout-2/shard-1/tree"));
+        fs::remove_file(folder.path("layout-2/shard-1/tree/list")).unwrap();
         fs::write(folder.path("manifest.new"), "HEAT").unwrap();
         assert_holds(folder.options(shards), &rows);
 

@@ -112,7 +112,9 @@ fn compaction_frees_overwritten_deleted_and_cleared_rows() {
         let tree = folder.path("layout-1/shard-0/tree");
         let [mut writer] = folder.start();
         let keys: Vec<_> = (0..400).map(|number| format!("key {number}")).collect();
-        keys.iter().for_each(|key| writer.set(key, &[1; 10_000]));
+        let mut random = fastrand::Rng::with_seed(1);
+        let noise: Vec<_> = (0..10_000).map(|_| random.u8(..)).collect();
+        keys.iter().for_each(|key| writer.set(key, &noise));
         assert!(bytes_below(&tree) > 3_000_000);
         if clears {
             writer.records.clear(0);

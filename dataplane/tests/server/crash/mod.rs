@@ -101,8 +101,9 @@ fn run_hook(variable: &str) {
     }
 }
 
-/// Whether any LSM tree under `dir` has a file in its `tables` folder.
+/// Whether any LSM tree under `dir` has a table.
 fn holds_a_table(dir: &std::path::Path) -> bool {
     let mut entries = dir.read_dir().into_iter().flatten().flatten();
-    entries.any(|entry| dir.ends_with("tables") || holds_a_table(&entry.path()))
+    let is_table = |name: std::ffi::OsString| name.as_encoded_bytes().starts_with(b"table-");
+    entries.any(|entry| is_table(entry.file_name()) || holds_a_table(&entry.path()))
 }

@@ -1,0 +1,203 @@
+//! Decides which runs to merge, and when.
+//!
+//! New runs are merged in tiers, which copies each row only a few times. All runs are merged into
+//! one when that would free enough disk, or has been paid for by the reads that searched them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use lsm_tree::Cache;
+
+use super::merge::Merge;
+use super::table::Table;
+use super::version::{EXPIRY_GRACE, Run, Version};
+use super::{Tree, garbage, lock};
+use crate::storage::error::Result;
+
+/// Runs are merged once together they are this many times the largest of them.
+const TIER_RATIO: u64 = 6;
+
+/// Runs below this size count as being of this size, so that they form one tier.
+const SMALLEST_RUN: u64 = 256 << 10;
+
+/// With this many runs the newest are merged whatever their sizes.
+const CROWDED_RUNS: usize = 20;
+
+/// A full merge is due when it would free this share of the tree, and at least this much.
+const GARBAGE_PERCENT: u64 = 30;
+const LEAST_GARBAGE: u64 = 32 << 10;
+
+/// A tree that has hardly grown is searched for garbage no more often than this.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The last search for garbage.
+struct Review {
+    at: Instant,
+    commits: u64,
+    disk_bytes: u64,
+}
+
+pub struct Compactor {
+    tree: Tree,
+    /// Each is suspended for the next, which works on newer runs.
+    merges: Vec<Merge>,
+    review: Option<Review>,
+    /// Whether a review may be put off. A simulation must not depend on the time.
+    is_timed: bool,
+}
+
+impl Compactor {
+    pub fn new(tree: Tree) -> Self {
+        Self { tree, merges: Vec::new(), review: None, is_timed: false }
+    }
+
+    /// For a caller that comes back when [`idle_for`](Self::idle_for) says.
+    pub fn timed(self) -> Self {
+        Self { is_timed: true, ..self }
+    }
+
+    /// Works until the tree is in shape.
+    pub fn finish(&mut self) -> Result<()> {
+        while self.step()? {}
+        Ok(())
+    }
+
+    /// Writes at most one table. Says whether there may be more to do.
+    pub fn step(&mut self) -> Result<bool> {
+        let result = self.try_step();
+        if result.is_err() {
+            // A cursor has gone past rows that were never committed. Its runs are merged anew.
+            self.merges.clear();
+            self.review = None;
+        }
+        if !self.merges.first().is_some_and(|merge| merge.is_full) {
+            self.tree.set_full_merge(None);
+        }
+        let emptied = self.tree.empty_trash();
+        result.and_then(|more| emptied.map(|()| more))
+    }
+
+    /// After a step that found nothing to do: when to look again, even if nothing happens.
+    pub fn idle_for(&self) -> Option<Duration> {
+        let review = self.review.as_ref().filter(|it| it.commits != self.tree.commits())?;
+        Some(REVIEW_INTERVAL.saturating_sub(review.at.elapsed()))
+    }
+
+    fn try_step(&mut self) -> Result<bool> {
+        self.drop_cleared_tables()?;
+        self.fit_cache()?;
+        let version = self.tree.version();
+        if let Some(count) = self.choose(&version)? {
+            let merge = Merge::new(&self.tree, &version, count)?;
+            if merge.is_full {
+                self.tree.set_full_merge(Some(&version));
+            }
+            self.merges.push(merge);
+        }
+        drop(version);
+        let Some(merge) = self.merges.last_mut() else { return Ok(false) };
+        if merge.step(&self.tree)? {
+            self.merges.pop();
+            self.tree.compactions.fetch_add(1, Relaxed);
+        }
+        Ok(true)
+    }
+
+    /// How many of the newest runs to start merging.
+    fn choose(&mut self, version: &Version) -> Result<Option<usize>> {
+        if self.merges.is_empty() && self.wants_full_merge(version)? {
+            return Ok(Some(version.runs.len()));
+        }
+        let free = match self.merges.last() {
+            Some(merge) => version.runs.iter().take_while(|run| !merge.involves(run)).count(),
+            None => version.runs.len(),
+        };
+        let sizes = version.runs[..free].iter().map(|run| run.sum(|it| it.file.seal.len));
+        Ok(tier(sizes).or((free >= CROWDED_RUNS).then_some(CROWDED_RUNS / 2)))
+    }
+
+    fn wants_full_merge(&mut self, version: &Version) -> Result<bool> {
+        let tree = &self.tree;
+        // A search of one run costs about as much as merging one row.
+        let cost = version.tables().map(|it| it.rows() + it.file.summary.value_bytes / 256);
+        let patience = cost.sum::<u64>().max(1 << 16);
+        tree.patience.store(patience, Relaxed);
+        if version.runs.len() > 1 && tree.vain_searches.load(Relaxed) >= patience {
+            return Ok(true);
+        }
+        let commits = tree.commits();
+        if let Some(last) = &self.review {
+            let has_grown = version.disk_bytes > last.disk_bytes + last.disk_bytes / 16;
+            let can_wait = self.is_timed && !has_grown && last.at.elapsed() < REVIEW_INTERVAL;
+            if last.commits == commits || can_wait {
+                return Ok(false);
+            }
+        }
+        // It is read after `commits`, so a change is reviewed twice rather than never.
+        let current = tree.version();
+        self.review = Some(Review { at: Instant::now(), commits, disk_bytes: current.disk_bytes });
+        let estimate = garbage::estimate(&current)?;
+        let next_review = estimate.next_deadline.saturating_add(EXPIRY_GRACE + 1);
+        tree.review_at.store(next_review.max(current.checkpoint.clock + 1000), SeqCst);
+        let garbage = current.disk_bytes.saturating_sub(estimate.live_bytes);
+        let enough = LEAST_GARBAGE.max(current.disk_bytes / 100 * GARBAGE_PERCENT);
+        Ok(garbage >= enough && !version.runs.is_empty())
+    }
+
+    /// Drops the tables that hold only cleared generations, without reading them.
+    fn drop_cleared_tables(&mut self) -> Result<()> {
+        let version = self.tree.version();
+        let is_cleared = |table: &Table| {
+            let (generations, directory) =
+                (&table.file.summary.generations, &version.checkpoint.directory);
+            !generations.is_empty() && !generations.iter().any(|&it| directory.uses(it))
+        };
+        let shrinking = version.runs.iter().filter(|run| run.tables.iter().any(is_cleared));
+        let shrinking: Vec<_> = shrinking.collect();
+        if shrinking.is_empty() {
+            return Ok(());
+        }
+        self.merges.retain(|merge| !shrinking.iter().any(|run| merge.involves(run)));
+        self.tree.commit(|next| {
+            let is_shrinking = |run: &&mut Run| shrinking.iter().any(|it| it.id == run.id);
+            for run in next.runs.iter_mut().filter(is_shrinking) {
+                run.tables = run.tables.iter().filter(|it| !is_cleared(it)).cloned().collect();
+            }
+        })
+    }
+
+    /// The library's cache cannot be resized, so a new bound opens the tables with a new one.
+    fn fit_cache(&mut self) -> Result<()> {
+        let version = self.tree.version();
+        let (bound, mut cache) =
+            (self.tree.cache_bytes(&version), lock(&version.shelf.cache).clone());
+        if !(bound / 2..=bound).contains(&cache.capacity()) {
+            // The slack lets the pinned indexes grow for a while.
+            cache = Arc::new(Cache::with_capacity_bytes(bound - bound / 8));
+            *lock(&version.shelf.cache) = cache.clone();
+            self.merges.clear();
+        }
+        for run in version.runs.iter().filter(|run| !run.tables.iter().all(|it| it.uses(&cache))) {
+            let tables = run.tables.iter().map(|table| Table::of(table.file.clone()));
+            let tables = tables.collect::<Result<_>>()?;
+            self.tree.amend(|next| {
+                let same = next.runs.iter_mut().find(|it| it.id == run.id);
+                same.expect("only the compactor removes runs").tables = tables;
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The most runs, from the newest on, whose merge would put every row into a much larger run.
+fn tier(sizes: impl Iterator<Item = u64>) -> Option<usize> {
+    let (mut total, mut largest, mut count) = (0, 0, None);
+    for (index, size) in sizes.map(|size| size.max(SMALLEST_RUN)).enumerate() {
+        (total, largest) = (total + size, largest.max(size));
+        if total >= TIER_RATIO * largest {
+            count = Some(index + 1);
+        }
+    }
+    count
+}

@@ -1,0 +1,67 @@
+//! Estimates how much of a tree a full merge would free.
+//!
+//! Counting writes cannot tell: one small row may replace a huge one, or a whole collection. So
+//! each table keeps a sample of its rows, picked by size, and those are looked up.
+
+use super::table::{Probe, Sample, Table};
+use super::version::Version;
+use crate::Millis;
+use crate::storage::error::Result;
+use crate::storage::row;
+
+/// Enough for an error of about two percent of the tree.
+const MOST_LOOKUPS: u64 = 512;
+
+pub struct Estimate {
+    /// The bytes on disk that a full merge would keep.
+    pub live_bytes: u64,
+    /// The first deadline among them.
+    pub next_deadline: Millis,
+}
+
+pub fn estimate(version: &Version) -> Result<Estimate> {
+    let stride = version.tables().map(Table::weight).sum::<u64>() / MOST_LOOKUPS;
+    let mut estimate = Estimate { live_bytes: 0, next_deadline: Millis::MAX };
+    let mut share = 0;
+    for (number, run) in version.runs.iter().enumerate() {
+        for table in run.tables.iter() {
+            let samples = &table.file.summary.samples;
+            for sample in samples {
+                share += table.weight().div_ceil(samples.len() as u64);
+                if share < stride {
+                    continue;
+                }
+                let deadline = useful_until(version, number, sample)?;
+                if deadline >= version.horizon().max(1) {
+                    estimate.live_bytes += share;
+                    estimate.next_deadline = estimate.next_deadline.min(deadline);
+                }
+                share = 0;
+            }
+        }
+    }
+    estimate.live_bytes += share;
+    Ok(estimate)
+}
+
+/// The deadline of a sample from run number `run`, or 0 if it is of no use any more.
+fn useful_until(
+    version: &Version,
+    run: usize,
+    Sample { key, deadline }: &Sample,
+) -> Result<Millis> {
+    let is_cleared = version.checkpoint.directory.database_at(row::place(key)).is_none();
+    if is_cleared || *deadline == 0 || *key < version.runs[run].floor {
+        return Ok(0);
+    }
+    let probe = Probe::new(key);
+    for newer in &version.runs[..run] {
+        if newer.get(probe)?.is_some() {
+            return Ok(0);
+        }
+    }
+    match row::owner_row(key) {
+        Some(owner_row) => Ok(version.owner_deadline(owner_row)?.unwrap_or(0)),
+        None => Ok(*deadline),
+    }
+}
