@@ -2,6 +2,7 @@
 
 mod handle;
 mod proposal;
+pub mod replica;
 
 pub use handle::Cluster;
 pub use heatsink_wire::{Learner, Member, NodeId, Placement, Table};
