@@ -1,14 +1,15 @@
 //! The glommio executor for work that must stay off the reactors.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::task::{Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use futures_lite::FutureExt;
 use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
@@ -32,6 +33,15 @@ impl Background {
     ///
     /// The thread inherits the caller's CPUs, so call this before pinning the caller to one.
     pub fn start(hub: Arc<Hub>, on_event: Box<dyn Fn(String) + Send>) -> io::Result<Self> {
+        Self::start_with(hub, on_event, std::future::pending())
+    }
+
+    /// The same, with `other` work that must not block either. It is dropped on the executor.
+    pub fn start_with(
+        hub: Arc<Hub>,
+        on_event: Box<dyn Fn(String) + Send>,
+        other: impl Future<Output = Infallible> + Send + 'static,
+    ) -> io::Result<Self> {
         let stop = Arc::new(Stop::default());
         let (started, has_started) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("background".into()).spawn({
@@ -39,7 +49,8 @@ impl Background {
             move || match executor() {
                 Ok(executor) => {
                     drop(started);
-                    executor.run(merge_until(&stop, hub, on_event));
+                    executor
+                        .run(merge_until(&stop, hub, on_event).or(async { match other.await {} }));
                 }
                 Err(error) => started.send(error).expect("the caller waits for the start"),
             }
@@ -116,7 +127,7 @@ impl Stop {
         let mut timer = Timer::new(deadline.saturating_duration_since(Instant::now()));
         poll_fn(|context| {
             let mut state = self.state();
-            if state.requested || Pin::new(&mut timer).poll(context).is_ready() {
+            if state.requested || timer.poll(context).is_ready() {
                 state.sleeper = None;
                 return Poll::Ready(state.requested);
             }

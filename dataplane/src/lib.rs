@@ -4,6 +4,7 @@
 
 pub mod allocator;
 pub mod background;
+pub mod backup;
 mod blocking;
 pub mod cli;
 pub mod cluster;

@@ -115,7 +115,8 @@ impl Server {
             prepared.recv().expect("a core reports before it ends")?;
         }
         let announce = move |event| node.cores[0].post(Mail::HotEvent(event));
-        server.background = Some(Background::start(server.node.hot.clone(), Box::new(announce))?);
+        let (hot, backups) = (server.node.hot.clone(), crate::backup::serve(server.node.clone()));
+        server.background = Some(Background::start_with(hot, Box::new(announce), backups)?);
         starts.iter().for_each(|(_, go)| go.send(()).expect("a prepared core waits for this"));
         Ok(server)
     }
@@ -237,6 +238,7 @@ fn load(
     cpu: Option<CoreId>,
 ) -> Result<(Shard, Log), StorageError> {
     node.space.get_or_init(|| store.space());
+    node.cores[core].tree.get_or_init(|| store.tree());
     let mut shard = Shard::durable(Records::new(heatsink_wire::bucket));
     shard.load(&store)?;
     for row in shard.rows(SYSTEM_DB) {

@@ -53,6 +53,7 @@ pub struct Session {
     /// `CLIENT CACHING` has made an exception of its next command or transaction.
     pub caching: bool,
     pub monitoring: bool,
+    pub backup: Option<crate::backup::Interest>,
     /// The shards in which it may wait or hold a lease, which have to learn when it closes.
     pub known_to: ShardSet,
     /// Set by a command after whose reply the connection closes.
@@ -75,6 +76,7 @@ impl Session {
             tracking: None,
             caching: false,
             monitoring: false,
+            backup: None,
             known_to: ShardSet::default(),
             quitting: false,
             peer: None,

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use heatsink_engine::storage::Meter;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// Work that is quicker than this shows no bar.
 const BAR_DELAY: Duration = Duration::from_millis(200);
@@ -29,6 +29,24 @@ impl Progress {
         Self { on_terminal: io::stderr().is_terminal(), stage: Mutex::new(stage) }
     }
 
+    /// Hides the bar while `print` writes whole lines.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.stage().bar.suspend(print);
+    }
+
+    /// Begins a stage that counts bytes, of which nobody knows how many will come.
+    pub fn begin_stream(&self, what: &str) {
+        self.show(what, None, "{msg}: {bytes}, {bytes_per_sec}");
+    }
+
+    fn show(&self, what: &str, steps: Option<u64>, template: &str) {
+        let bar = ProgressBar::with_draw_target(steps, ProgressDrawTarget::hidden())
+            .with_style(ProgressStyle::with_template(template).expect("the template is valid"))
+            .with_message(what.to_owned());
+        let due = Instant::now() + if self.on_terminal { BAR_DELAY } else { LINE_INTERVAL };
+        std::mem::replace(&mut *self.stage(), Stage { bar, due }).bar.finish_and_clear();
+    }
+
     fn stage(&self) -> MutexGuard<'_, Stage> {
         self.stage.lock().expect("no holder panics")
     }
@@ -36,12 +54,7 @@ impl Progress {
 
 impl Meter for Progress {
     fn begin(&self, what: &str, steps: u64) {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left");
-        let bar = ProgressBar::with_draw_target(Some(steps), ProgressDrawTarget::hidden())
-            .with_style(style.expect("the template is valid"))
-            .with_message(what.to_owned());
-        let due = Instant::now() + if self.on_terminal { BAR_DELAY } else { LINE_INTERVAL };
-        std::mem::replace(&mut *self.stage(), Stage { bar, due }).bar.finish_and_clear();
+        self.show(what, Some(steps), "{msg} {wide_bar} {percent:>3}%, {eta} left");
     }
 
     fn advance(&self, steps: u64) {
@@ -51,7 +64,9 @@ impl Meter for Progress {
             return;
         }
         *due = Instant::now() + LINE_INTERVAL;
-        if !self.on_terminal {
+        if !self.on_terminal && bar.length().is_none() {
+            tracing::info!("{}: {}", bar.message(), HumanBytes(bar.position()));
+        } else if !self.on_terminal {
             let percent = 100 * bar.position() / bar.length().unwrap_or(0).max(1);
             tracing::info!("{}: {}%", bar.message(), percent.min(100));
         } else if bar.is_hidden() {

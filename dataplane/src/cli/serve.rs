@@ -54,7 +54,7 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     Ok(())
 }
 
-fn log_to_stderr() {
+pub(super) fn log_to_stderr() {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())

@@ -1,5 +1,6 @@
 //! Every command, written once against its arguments and a reply sink.
 
+mod backup;
 mod bitmaps;
 mod catalog;
 mod client;
@@ -47,7 +48,7 @@ pub use dispatch::Admission;
 pub use error::{CommandError, Outcome, excerpt};
 pub use info::REDIS_VERSION;
 pub use notify::Class;
-pub use route::{MAX_SPLIT_ARGS, Resolved, Route};
+pub use route::{MAX_KEY_BYTES, MAX_SPLIT_ARGS, Resolved, Route};
 pub use sorted_sets::score::print as print_score;
 pub use spec::{Arity, Command, Effect, Element, Flag, Gather, Handler, Keys, Piece, Run};
 pub use table::Recent;

@@ -60,6 +60,8 @@ pub struct Tally {
     pub requests: u64,
     /// Set by each write that goes through [`Context::run`].
     pub wrote: bool,
+    /// The client whose backup starts when the loan ends.
+    pub backup: Option<u64>,
     /// Messages that go out once the command's reply may.
     pub publications: Vec<Publication>,
     pub usage: Arc<Usage>,
@@ -83,6 +85,7 @@ impl Tally {
             counter,
             requests: 0,
             wrote: false,
+            backup: None,
             publications: Vec::new(),
             usage,
             reading: false,

@@ -26,6 +26,7 @@ pub use clock::Clock;
 pub use doorbell::Doorbell;
 pub use usage::Usage;
 
+use crate::backup::Backups;
 use crate::cluster::Cluster;
 use crate::hot::Hub;
 use crate::monitor::Monitors;
@@ -65,6 +66,8 @@ pub struct Core {
     pub ring: OnceLock<OwnedFd>,
     /// An eventfd, by which threads without a ring wake it.
     pub bell: File,
+    /// Its shard's tree, in the durable engine.
+    pub tree: OnceLock<heatsink_engine::storage::TreeHandle>,
     /// Its log is behind, so writes to its shard have to wait.
     pub congested: AtomicBool,
     pub connections: AtomicUsize,
@@ -84,6 +87,7 @@ impl Core {
             mailbox: SegQueue::new(),
             doorbell: CachePadded::default(),
             ring: OnceLock::new(),
+            tree: OnceLock::new(),
             bell: reactor::event_file()?,
             congested: AtomicBool::new(false),
             connections: AtomicUsize::new(0),
@@ -126,6 +130,7 @@ pub struct Node {
     pub monitors: Monitors,
     slowlog: Mutex<Slowlog>,
     pub hot: Arc<Hub>,
+    pub backups: Arc<Backups>,
     pub scripts: Scripts,
     /// How many blocking commands have had to wait, which gives each its place in line.
     pub waiters_parked: CachePadded<AtomicU64>,
@@ -158,6 +163,7 @@ impl Node {
             monitors: Monitors::default(),
             slowlog: Mutex::default(),
             hot: Arc::new(Hub::new(values.cores)),
+            backups: Arc::default(),
             scripts: Scripts::default(),
             waiters_parked: CachePadded::default(),
             used_memory: CachePadded::default(),

@@ -148,13 +148,18 @@ impl Reactor {
         let Borrowers { callers, shards } = &loan.borrowers;
         let spans_shards = self.tally.wrote && shards.len() > 1 && self.log.is_some();
         let transaction = spans_shards.then(|| transaction(loan.ticket, *shards));
-        let mut receipts = 0;
-        for &(shard, committed) in &loan.arrived {
-            let mut partition = partitions[shard].take().expect("the shard has arrived");
+        for partition in partitions.iter_mut().flatten() {
             partition.settle_writes();
             if transaction.is_some() {
                 partition.data.seal(transaction.clone());
             }
+        }
+        if let Some(client) = self.tally.backup.take() {
+            crate::backup::cut(&self.node, client, partitions);
+        }
+        let mut receipts = 0;
+        for &(shard, committed) in &loan.arrived {
+            let mut partition = partitions[shard].take().expect("the shard has arrived");
             let gate = partition.data.take_gate();
             let receipt = (gate > committed && !callers.is_empty()).then(|| {
                 let mut receipt = self.parts.take();

@@ -52,6 +52,8 @@ pub enum Chore {
     Fetch { core: usize, keys: Vec<Wanted> },
     /// This client has gone.
     Forget(u64),
+    /// A backup wants rows from memory, or no more of them.
+    Backup(crate::backup::Errand),
 }
 
 impl Reactor {
@@ -148,6 +150,7 @@ impl Reactor {
                     partition.forget(client, self.now);
                     partition.unblock(client, None);
                 }
+                Chore::Backup(errand) => errand.run(&mut partition.data),
                 Chore::Fetch { core, keys } => {
                     let fetched =
                         keys.into_iter().map(|key| Fetched::from(&mut partition.data, key));

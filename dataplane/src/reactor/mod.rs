@@ -31,7 +31,7 @@ use heatsink_engine::storage::{Log, Room, Seq, StorageError};
 use heatsink_engine::{Db, Millis, Shard};
 use slab::Slab;
 
-pub use mail::Mail;
+pub use mail::{Chore, Mail};
 pub use order::{Work, new_chain};
 pub use ring::{Ring, event_file};
 

@@ -74,6 +74,11 @@ impl Library {
         format!("{ROW_PREFIX}{}", self.name)
     }
 
+    /// Whether a system row holds a library's code.
+    pub fn is_row(row: &Row) -> bool {
+        row.key().starts_with(ROW_PREFIX.as_bytes())
+    }
+
     fn size(&self) -> usize {
         let size = |it: &Function| it.name.len() + it.description.as_ref().map_or(0, Vec::len);
         self.code.len() + self.functions.iter().map(|it| size(it) + OVERHEAD_BYTES).sum::<usize>()
@@ -159,7 +164,7 @@ impl Scripts {
 
     /// Takes in a row of the system database, if it holds a library.
     pub fn restore(&self, row: &Row) {
-        if row.key().starts_with(ROW_PREFIX.as_bytes())
+        if Library::is_row(row)
             && let Err(error) = load_library(&row.value(), usize::MAX, None)
                 .and_then(|library| self.libraries().add(library))
         {

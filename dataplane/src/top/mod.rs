@@ -15,6 +15,8 @@ use std::time::Duration;
 use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum, value_parser};
 use heatsink_client::{HotKey, HotOrder};
 
+use crate::cli::Endpoint;
+pub use text::printable;
 use watcher::Watcher;
 
 /// How many keys a report for scripts lists, unless told.
@@ -23,12 +25,8 @@ const DEFAULT_COUNT: u16 = 20;
 /// Show a server's hot keys and load
 #[derive(Args, Debug)]
 struct Options {
-    /// The server's name or address
-    #[arg(long, default_value = "127.0.0.1")]
-    host: String,
-    /// The server's port
-    #[arg(long, default_value_t = 6379)]
-    port: u16,
+    #[command(flatten)]
+    server: Endpoint,
     /// Print one report and exit
     #[arg(long)]
     once: bool,
@@ -96,7 +94,7 @@ pub fn command() -> Command {
 /// Shows the live view on a terminal. Anything else gets one report, or with `--json` a stream.
 pub fn run(flags: &ArgMatches) -> Result<(), Error> {
     let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
-    let mut watcher = Watcher::connect(&options.host, options.port)?;
+    let mut watcher = Watcher::connect(&options.server.host, options.server.port)?;
     let interval = Duration::from_millis(options.interval_ms);
     if !options.once && !options.json && io::stdout().is_terminal() {
         return live::run(watcher, options.sort, options.count, interval);

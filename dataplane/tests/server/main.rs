@@ -5,6 +5,7 @@
 pub mod harness;
 
 mod applications;
+mod backup;
 mod bad_input;
 mod blocking;
 mod commands;

@@ -110,6 +110,7 @@ impl Shard {
         event: Event,
         edit: impl FnOnce(&mut dyn Collection, &mut Changes<'_>) -> T,
     ) -> (T, bool) {
+        self.preserve(db, key);
         let Self { tables, journal, undo, .. } = self;
         let ((result, changed, void), bytes) = tables[usize::from(db)].update(slot, |row| {
             let stamp = journal.as_ref().map_or(0, |journal| journal.stamp());

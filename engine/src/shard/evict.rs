@@ -45,9 +45,11 @@ impl Shard {
             shard.hook.fire(db, key, Event::Expired);
             shard.hook.feed.note(db, key, Change::Evicted);
             shard.evictor.evicted += 1;
+            shard.capture.iter_mut().for_each(|capture| capture.removed(db, &row));
             shard.discard(db, row);
         };
         let freed = self.evict_rows(scope, bytes, |_, _| true, gone);
+        self.bound_capture();
         self.garbage.free_some();
         freed
     }

@@ -1,11 +1,14 @@
 //! One shard's data, and the operations that commands are made of.
 
+mod capture;
 mod collections;
 mod evict;
 mod flush;
 mod load;
 mod undo;
 mod upkeep;
+
+pub use capture::Captured;
 
 use crate::collection::pages::Pages;
 use crate::eviction::Evictor;
@@ -51,6 +54,7 @@ pub struct Shard {
     /// The last record that swapped databases, which changes rows without stamping them.
     swapped: Option<u32>,
     undo: UndoLog,
+    capture: Option<Box<capture::Capture>>,
 }
 
 impl Shard {
@@ -133,6 +137,7 @@ impl Shard {
     /// [`Shard::find`] for a caller that makes the row if there is none.
     #[inline(always)]
     fn find_to_write(&mut self, db: Db, key: Key<'_>) -> Option<Slot> {
+        self.preserve(db, key);
         let slot = self.find(db, key);
         if slot.is_none() {
             self.hook.feed.note(db, key, Change::Created);
@@ -183,6 +188,7 @@ impl Shard {
     }
 
     fn take(&mut self, db: Db, key: Key<'_>, slot: Slot, event: Event) -> Row {
+        self.preserve(db, key);
         let row = self.tables[usize::from(db)].remove(slot);
         self.hook.fire(db, key, event);
         if let Some(journal) = &mut self.journal {
@@ -247,6 +253,7 @@ impl Shard {
         if self.undo.is_on {
             self.note_replacement(db, key);
         }
+        self.preserve(db, key);
         let slot = self.find(db, key);
         let row = slot.map(|slot| self.tables[usize::from(db)].row(slot));
         let value = next(row)?;
@@ -291,6 +298,7 @@ impl Shard {
         if self.undo.is_on {
             self.note_deadline(db, key, slot);
         }
+        self.preserve(db, key);
         self.change(db, key, slot, |row| row.set_deadline(deadline));
         true
     }
@@ -324,6 +332,9 @@ impl Shard {
         if let Some(journal) = &mut self.journal {
             journal.reshape(&mut self.tables, |records| records.clear(db));
         }
+        if let Some(capture) = &mut self.capture {
+            capture.clear(db, &mut self.tables[usize::from(db)]);
+        }
         self.discard_table(db);
     }
 
@@ -340,6 +351,7 @@ impl Shard {
             journal.reshape(&mut self.tables, |records| records.swap(a, b));
             self.swapped = Some(journal.stamp());
         }
+        self.capture.iter_mut().for_each(|capture| capture.swap(a, b));
         self.tables.swap(a.into(), b.into());
     }
 

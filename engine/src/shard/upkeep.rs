@@ -114,6 +114,7 @@ impl Shard {
         self.garbage.free_some();
         self.garbage.open(self.usage().bytes);
         let (looked_at, expired) = self.unasked(Self::expire_some);
+        self.bound_capture();
         let worthwhile = expired * WORTHWHILE >= looked_at || self.reports_expiry();
         !self.garbage.pieces.is_empty() || (looked_at >= STEP_ROWS && worthwhile)
     }
@@ -134,6 +135,7 @@ impl Shard {
                     if let Some(journal) = &mut self.journal {
                         journal.removed(db, key, &row);
                     }
+                    self.capture.iter_mut().for_each(|capture| capture.removed(db, &row));
                     self.garbage.add_row(row);
                     expired += 1;
                 });

@@ -19,6 +19,12 @@ pub enum StorageError {
         /// The data folder.
         dir: PathBuf,
     },
+    /// A restore into the folder was killed.
+    #[error("{} holds a restore that has not finished; delete it, and restore again", .dir.display())]
+    UnfinishedRestore {
+        /// The data folder.
+        dir: PathBuf,
+    },
     /// The operating system refused or failed an operation.
     #[error("cannot {action} {}: {source}; {}", .path.display(), remedy(.source))]
     Io {

@@ -10,6 +10,9 @@ use super::error::{Context, Result, StorageError};
 pub(super) const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
 
+/// A file that marks a data folder while a backup is restored into it.
+pub(super) const UNFINISHED_RESTORE: &str = "unfinished-restore";
+
 /// Keeps other processes out of a folder. Taking it changes nothing on disk.
 pub(super) struct FolderLock(File);
 
@@ -17,6 +20,9 @@ impl FolderLock {
     pub fn take(dir: &Path) -> Result<Self> {
         let folder = File::open(dir).doing("open", dir)?;
         match folder.try_lock() {
+            Ok(()) if dir.join(UNFINISHED_RESTORE).exists() => {
+                Err(StorageError::UnfinishedRestore { dir: dir.into() })
+            }
             Ok(()) => Ok(Self(folder)),
             Err(TryLockError::WouldBlock) => Err(StorageError::Locked { dir: dir.into() }),
             Err(TryLockError::Error(error)) => Err(StorageError::io("lock", dir, error)),

@@ -47,6 +47,16 @@ pub struct Peer {
     address: SocketAddr,
 }
 
+fn reserve_port() -> (Socket, SocketAddr) {
+    // A peer cannot pick its own port. While this socket is bound, the kernel gives its port to
+    // nobody who asks for a free one; as it does not listen, the peer may still bind by number.
+    let reserved = Socket::new(Domain::IPV4, Type::STREAM, None).expect("a socket");
+    reserved.set_reuse_address(true).expect("SO_REUSEADDR");
+    reserved.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).expect("a free port");
+    let address = reserved.local_addr().ok().and_then(|address| address.as_socket());
+    (reserved, address.expect("the reserved address"))
+}
+
 impl Peer {
     /// Starts Valkey 9.
     pub fn valkey() -> Self {
@@ -55,7 +65,20 @@ impl Peer {
 
     /// Starts Redis 8.8.
     pub fn redis() -> Self {
-        let peer = Self::start(Tool::Redis.command("redis-server"));
+        Self::redis_with(&[])
+    }
+
+    /// Starts Redis 8.8 as a cluster of one node, which has no slots yet.
+    pub fn redis_in_cluster_mode() -> Self {
+        let (_reserved, bus) = reserve_port();
+        Self::redis_with(&["--cluster-enabled", "yes", "--cluster-port", &bus.port().to_string()])
+    }
+
+    /// Starts Redis 8.8 with further arguments.
+    pub fn redis_with(arguments: &[&str]) -> Self {
+        let mut command = Tool::Redis.command("redis-server");
+        command.args(arguments);
+        let peer = Self::start(command);
         assert!(
             !peer.client().run("INFO server").text().contains("valkey_version"),
             "this redis-server is Valkey under another name; point REDIS_BIN at Redis 8.8"
@@ -64,14 +87,7 @@ impl Peer {
     }
 
     fn start(mut command: Command) -> Self {
-        // A peer cannot pick its own port. While this socket is bound, the kernel gives its port to
-        // nobody who asks for a free one; as it does not listen, the peer may still bind by number.
-        let reserved = Socket::new(Domain::IPV4, Type::STREAM, None).expect("a socket");
-        reserved.set_reuse_address(true).expect("SO_REUSEADDR");
-        reserved.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).expect("a free port");
-        let address = reserved.local_addr().ok().and_then(|address| address.as_socket());
-        let address = address.expect("the reserved address");
-
+        let (_reserved, address) = reserve_port();
         let dir = tempfile::tempdir().expect("a temporary folder");
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
         let mut process = Process::spawn(command.current_dir(&dir));

@@ -1,0 +1,65 @@
+//! `heatsink import`: copies a running Redis or Valkey, or a backup, into a running Heatsink.
+
+mod file;
+mod live;
+mod target;
+mod url;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum, value_parser};
+use heatsink_engine::{DATABASES, Db};
+
+use super::{Endpoint, Failure};
+use target::Target;
+use url::Url;
+
+/// Copy a running Redis or Valkey, or a backup, into a running server
+#[derive(Args)]
+struct Options {
+    // Parsed later, since clap would quote a faulty one with its password.
+    #[arg(long, value_name = "SOURCE", env = "IMPORT_FROM", hide_env_values = true)]
+    #[arg(help = "redis://[user:password@]HOST[:PORT][/DB], a backup, or - for standard input")]
+    from: OsString,
+    /// What to do with keys that the target has already
+    #[arg(long, value_enum, default_value_t = Existing::Refuse)]
+    existing: Existing,
+    /// Put the database that the URL names into this one
+    #[arg(long, value_name = "DB", value_parser = value_parser!(Db).range(..i64::from(DATABASES)))]
+    into_db: Option<Db>,
+    /// Copy one node of a Redis Cluster, which holds only a part of its keys
+    #[arg(long)]
+    one_node: bool,
+    #[command(flatten)]
+    target: Endpoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Existing {
+    /// Do not start if a database that would be written holds any
+    Refuse,
+    /// The target's value stays
+    Keep,
+    /// The source's value wins
+    Replace,
+}
+
+pub(super) fn command() -> Command {
+    Options::augment_args(Command::new("import"))
+}
+
+pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
+    let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
+    super::serve::log_to_stderr();
+    let url = Url::parse(options.from.as_encoded_bytes())?;
+    if options.into_db.is_some() && url.as_ref().is_none_or(|url| url.db.is_none()) {
+        return Err("--into-db needs a source that ends in a database, as in redis://HOST/2".into());
+    }
+    let mut target = Target::new(options.target.connect()?, options.existing)?;
+    let copied = match url {
+        Some(url) => live::copy(&url, &options, &mut target),
+        None => file::copy(Path::new(&options.from), &mut target),
+    };
+    target.conclude(copied)
+}

@@ -1,0 +1,234 @@
+//! One blocking RESP2 connection, to Heatsink, Redis or Valkey.
+//!
+//! The client library will not do here: it speaks only to Heatsink, and spreads and repeats calls
+//! over connections, whereas a backup or a `SELECT` belongs to one.
+
+use std::fmt::Display;
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use heatsink_engine::parse_integer;
+
+use crate::protocol::MAX_VALUE_BYTES;
+use crate::top::printable;
+
+/// How long a server may take to accept, and to give its first reply.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long it may be silent later. A backup's first block waits for a checkpoint.
+const TIMEOUT: Duration = Duration::from_secs(600);
+const BUFFER_BYTES: usize = 64 << 10;
+
+const MAX_LINE_BYTES: u64 = 64 << 10;
+const MAX_DEPTH: usize = 8;
+/// The most memory that one reply may take.
+const MAX_REPLY_BYTES: usize = MAX_VALUE_BYTES + (1 << 20);
+
+/// A connection has failed, or its server has objected.
+#[derive(Debug, thiserror::Error)]
+#[error("{server}: {problem}")]
+pub struct LinkError {
+    server: String,
+    problem: String,
+}
+
+/// A reply.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Value {
+    Nil,
+    Int(i64),
+    Text(Vec<u8>),
+    /// A string of more than [`MAX_VALUE_BYTES`], which was passed over.
+    TooLong,
+    List(Vec<Value>),
+    /// An error's message, safe for a terminal.
+    Error(String),
+}
+
+/// A reply to `INFO`.
+pub struct Info(String);
+
+impl Info {
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once(':'))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.fields().find_map(|(field, value)| (field == name).then_some(value))
+    }
+
+    /// The number of each database that holds keys, and how many.
+    pub fn databases(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.fields().filter_map(|(field, value)| {
+            let keys = value.strip_prefix("keys=")?.split(',').next()?.parse().ok()?;
+            Some((field.strip_prefix("db")?.parse().ok()?, keys))
+        })
+    }
+}
+
+pub struct Link {
+    server: String,
+    reader: BufReader<TcpStream>,
+    writer: BufWriter<TcpStream>,
+    has_answered: bool,
+}
+
+fn connect(host: &str, port: u16) -> io::Result<(TcpStream, TcpStream)> {
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for address in (host, port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, GREETING_TIMEOUT));
+    }
+    let socket = outcome?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(GREETING_TIMEOUT))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
+    Ok((socket.try_clone()?, socket))
+}
+
+impl Link {
+    pub fn open(host: &str, port: u16) -> Result<Self, LinkError> {
+        let server = format!("{}:{port}", printable(host.as_bytes()));
+        match connect(host, port) {
+            Ok((reader, writer)) => Ok(Self {
+                server,
+                reader: BufReader::with_capacity(BUFFER_BYTES, reader),
+                writer: BufWriter::with_capacity(BUFFER_BYTES, writer),
+                has_answered: false,
+            }),
+            Err(error) => {
+                let problem = format!("cannot connect: {error}; check that a server runs there");
+                Err(LinkError { server, problem })
+            }
+        }
+    }
+
+    pub fn error(&self, problem: impl Display) -> LinkError {
+        LinkError { server: self.server.clone(), problem: problem.to_string() }
+    }
+
+    /// The error for a reply that `command` should not have got.
+    pub fn unexpected(&self, command: &str, reply: &Value) -> LinkError {
+        match reply {
+            Value::Error(message) => self.error(format_args!("{command} failed: {message}")),
+            _ => self.error(format_args!("its reply to {command} makes no sense")),
+        }
+    }
+
+    fn broken(&self, error: io::Error) -> LinkError {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => self.error("it has closed the connection; see its log"),
+            ErrorKind::WouldBlock => self.error("it has not answered in time; see its log"),
+            ErrorKind::InvalidData => self.error("its reply is not RESP, or is too large"),
+            _ => self.error(format_args!("the connection has failed: {error}")),
+        }
+    }
+
+    /// Queues a command. The next [`Link::receive`] sends it at the latest.
+    pub fn send(&mut self, command: &[&[u8]]) -> Result<(), LinkError> {
+        let out = &mut self.writer;
+        let sent = write!(out, "*{}\r\n", command.len()).and_then(|()| {
+            command.iter().try_for_each(|word| {
+                write!(out, "${}\r\n", word.len())?;
+                out.write_all(word)?;
+                out.write_all(b"\r\n")
+            })
+        });
+        sent.map_err(|error| self.broken(error))
+    }
+
+    pub fn receive(&mut self) -> Result<Value, LinkError> {
+        self.try_receive().map_err(|error| self.broken(error))
+    }
+
+    fn try_receive(&mut self) -> io::Result<Value> {
+        self.writer.flush()?;
+        let reply = read_value(&mut self.reader, MAX_DEPTH, &mut { MAX_REPLY_BYTES })?;
+        if !std::mem::replace(&mut self.has_answered, true) {
+            self.reader.get_ref().set_read_timeout(Some(TIMEOUT))?;
+        }
+        Ok(reply)
+    }
+
+    pub fn call(&mut self, command: &[&[u8]]) -> Result<Value, LinkError> {
+        self.send(command)?;
+        self.receive()
+    }
+
+    /// Calls a command that has to answer with a string.
+    pub fn text(&mut self, command: &[&str]) -> Result<Vec<u8>, LinkError> {
+        match self.call(&command.iter().map(|word| word.as_bytes()).collect::<Vec<_>>())? {
+            Value::Text(text) => Ok(text),
+            other => Err(self.unexpected(command[0], &other)),
+        }
+    }
+
+    pub fn info(&mut self, section: &str) -> Result<Info, LinkError> {
+        Ok(Info(String::from_utf8_lossy(&self.text(&["INFO", section])?).into_owned()))
+    }
+}
+
+/// Reads a reply that takes at most `room` bytes, and only as they arrive.
+fn read_value(input: &mut impl BufRead, depth: usize, room: &mut usize) -> io::Result<Value> {
+    let invalid = || io::Error::from(ErrorKind::InvalidData);
+    let mut spend = |bytes| room.checked_sub(bytes).map(|left| *room = left).ok_or_else(invalid);
+    let mut line = Vec::new();
+    input.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+    if line.is_empty() {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
+    let (kind, rest) =
+        line.strip_suffix(b"\r\n").and_then(<[_]>::split_first).ok_or_else(invalid)?;
+    spend(size_of::<Value>() + rest.len())?;
+    Ok(match (kind, parse_integer(rest)) {
+        (b'+', _) => Value::Text(rest.into()),
+        (b'-', _) => Value::Error(printable(rest)),
+        (b':', Some(number)) => Value::Int(number),
+        (b'$' | b'*', Some(-1)) => Value::Nil,
+        (b'$', Some(len @ 0..)) => {
+            let mut body = input.take(len as u64);
+            let value = if len as usize > MAX_VALUE_BYTES {
+                io::copy(&mut body, &mut io::sink()).map(|_| Value::TooLong)?
+            } else {
+                let mut text = Vec::new();
+                spend(len as usize)?;
+                body.read_to_end(&mut text).map(|_| Value::Text(text))?
+            };
+            let mut end = [0; 2];
+            input.read_exact(&mut end)?;
+            (end == *b"\r\n").then_some(value).ok_or_else(invalid)?
+        }
+        (b'*', Some(len @ 0..)) if depth > 0 => {
+            let items = (0..len).map(|_| read_value(input, depth - 1, room));
+            Value::List(items.collect::<io::Result<_>>()?)
+        }
+        _ => return Err(invalid()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(mut input: impl BufRead) -> Result<Value, ErrorKind> {
+        read_value(&mut input, MAX_DEPTH, &mut 1000).map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn replies_that_are_cut_deep_or_large_are_errors() {
+        assert_eq!(read(&b"$5\r\nab"[..]), Err(ErrorKind::UnexpectedEof));
+        assert_eq!(read(&b"*99999999999\r\n:1\r\n"[..]), Err(ErrorKind::UnexpectedEof));
+        let (deep, wide) = ("*1\r\n".repeat(9), format!("*99\r\n{}", ":1\r\n".repeat(99)));
+        for input in ["HTTP/1.1 400\r\n", "$1\r\nabc", "$-2\r\n", "$2000\r\n", &deep, &wide] {
+            assert_eq!(read(input.as_bytes()), Err(ErrorKind::InvalidData), "{input:?}");
+        }
+    }
+
+    #[test]
+    fn a_string_past_the_limit_is_passed_over() {
+        let len = MAX_VALUE_BYTES as u64 + 1;
+        let head = io::Cursor::new(format!("*2\r\n${len}\r\n"));
+        let input = head.chain(io::repeat(0).take(len)).chain(&b"\r\n-ERR \x1b\r\n"[..]);
+        let expected = vec![Value::TooLong, Value::Error("ERR \\u{1b}".into())];
+        assert_eq!(read(BufReader::new(input)), Ok(Value::List(expected)));
+    }
+}
