@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use super::schedule::OnSnapshot;
 use super::tree::{MOST_RUNS, Tree};
@@ -11,6 +12,10 @@ use crate::Millis;
 
 /// A `hurry` raises the pressure after the first of these times, and no further after the second.
 const HURRY_PATIENCE: [Millis; 2] = [500, 2500];
+
+/// Half the pressure allows writes of 125 MB a second, and the highest about 1 MB.
+const NANOS_PER_BYTE_AT_HALF: f32 = 8.0;
+const HIGHEST_PRESSURE: f32 = 0.992;
 
 /// Figures of one shard's tree.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -125,6 +130,14 @@ impl TreeHandle {
         let waited = schedule.hurry_age(self.checkpointed()) as f32;
         let hurry = 0.9 * ramp(waited, HURRY_PATIENCE.map(|it| it as f32));
         lag.max(runs).max(debt).max(hurry)
+    }
+
+    /// How long writers should wait after `bytes` of writes. The rate that this allows falls
+    /// steadily with the pressure, so it settles at whatever the background work can sustain.
+    pub fn pause_after(&self, bytes: u64) -> Duration {
+        let pressure = self.pressure().min(HIGHEST_PRESSURE);
+        let nanos_per_byte = NANOS_PER_BYTE_AT_HALF * pressure / (1.0 - pressure);
+        Duration::from_nanos((bytes as f32 * nanos_per_byte) as u64)
     }
 
     fn unfolded_bytes(&self) -> u64 {
