@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, thread};
 
 use heatsink_engine::storage::{
@@ -139,7 +139,11 @@ fn main() -> Result<()> {
     println!("peak memory: {}; runs: {}", peak.trim(), tree.stats().runs);
 
     let closing = Instant::now();
-    if given["crash"] == 0 { log.close()? } else { drop(log) }
+    if given["crash"] == 0 {
+        log.close()?
+    } else {
+        drop(log)
+    }
     let closed = closing.elapsed();
     drop(open(dir.clone())?);
     println!("stop: {closed:.1?}; start: {:.1?}", closing.elapsed() - closed);

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use heatsink_engine::DATABASES;
 use heatsink_engine::storage::Room;
+use heatsink_engine::storage::TreeStats;
 
 use super::Arity::AtLeast;
 use super::parse::Keyword;
@@ -186,8 +187,25 @@ fn persistence(view: &mut View<'_>, out: &mut Report) {
         out.size("disk_free", space.free_bytes());
         out.size("disk_floor", space.floor_bytes());
     }
+    trees(view, out);
     // A path may hold a line break.
     trouble.inspect(|text| out.field("disk_error", text.replace(char::is_control, " ")));
+}
+
+fn trees(view: &View<'_>, out: &mut Report) {
+    let cores = view.node.cores.iter();
+    let trees: Vec<_> = cores.filter_map(|core| Some(core.tree.get()?.stats())).collect();
+    let Some(pressure) = trees.iter().map(|it| it.pressure).reduce(f32::max) else { return };
+    let sum = |figure: fn(&TreeStats) -> u64| trees.iter().map(figure).sum::<u64>();
+    out.field("storage_runs", sum(|it| it.runs));
+    out.field("storage_tables", sum(|it| it.tables));
+    out.field("storage_value_files", sum(|it| it.value_files));
+    out.size("storage_disk", sum(|it| it.disk_bytes));
+    out.size("storage_cache", sum(|it| it.cache_bytes));
+    out.size("storage_unfolded_log", sum(|it| it.unfolded_bytes));
+    out.field("storage_checkpoints", sum(|it| it.checkpoints));
+    out.field("storage_compactions", sum(|it| it.compactions));
+    out.field("storage_pressure", format_args!("{pressure:.2}"));
 }
 
 fn stats(view: &mut View<'_>, out: &mut Report) {

@@ -9,6 +9,7 @@ use heatsink_engine::storage::Seq;
 use super::Reactor;
 use super::connection::{Connection, Phase, Unit};
 use super::mail::Mail;
+use crate::node::Core;
 use crate::protocol::Reply;
 use crate::pubsub::Publication;
 use crate::shard_set::ShardSet;
@@ -188,6 +189,7 @@ impl Reactor {
         let (Some(log), Some(partition)) = (&mut self.log, &mut self.own[0]) else { return };
         let records = partition.data.flush(self.now).expect("a shard with a log is durable");
         while let Some(write) = log.next_write(records) {
+            self.pacer.logged(write.bytes().len());
             self.ring.write(write);
         }
         self.urgent = true;
@@ -199,7 +201,9 @@ impl Reactor {
         let cores = self.node.cores.len();
         if let Some(partition) = &self.own[0] {
             let congested = partition.data.backlog_bytes() > space.backlog_limit();
-            let flag = &self.node.cores[self.core].congested;
+            let Core { tree, congested: flag, .. } = &self.node.cores[self.core];
+            let pause_after = |bytes| tree.get().map_or(Duration::ZERO, |it| it.pause_after(bytes));
+            let congested = self.pacer.is_paused(self.now, pause_after) || congested;
             if flag.load(SeqCst) != congested {
                 flag.store(congested, SeqCst);
                 if congested {

@@ -11,6 +11,7 @@ mod loan;
 mod mail;
 mod order;
 mod outbox;
+mod pacing;
 mod part;
 mod pool;
 mod rest;
@@ -92,6 +93,7 @@ pub struct Reactor {
     committed: Seq,
     held: Vec<(Seq, commit::Release)>,
     congested: ShardSet,
+    pacer: pacing::Pacer,
     room: Room,
     stalls: Stalls,
     kits: Vec<script::Kit>,
@@ -159,6 +161,7 @@ impl Reactor {
             committed: 0,
             held: Vec::new(),
             congested: ShardSet::default(),
+            pacer: pacing::Pacer::default(),
             room: Room::Ample,
             stalls: Stalls::default(),
             kits: Vec::new(),

@@ -59,6 +59,7 @@ impl Reactor {
         let shard = self.own[0].as_ref();
         let deadlines = [
             self.flush_deadline(),
+            shard.and(self.pacer.deadline()),
             shard.and_then(|partition| partition.leases.deadline()),
             shard.and_then(|partition| partition.waiters.deadline()),
             shard.map(|_| self.next_upkeep),
