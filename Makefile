@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help build run test lint bench bench-peers bench-client bench-stampede bench-hot-keys
-.PHONY: test-applications tools settings-doc commands-doc
+.PHONY: bench-storage test-applications tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -54,6 +54,10 @@ bench: build ## Measure Heatsink on the standard workloads
 bench-peers: build ## Compare with Valkey, Redis and Kvrocks, installing them
 	peers=$$(scripts/tool peers); \
 	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench peers $(BENCH_FLAGS) $(ARGS)
+
+bench-storage: build ## Measure data ten times memory against Kvrocks, and restarts
+	peers=$$(scripts/tool peers); \
+	PATH="$$peers:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench storage $(call flag,DIR,dir) $(ARGS)
 
 bench-client: build ## Compare heatsink-client with the redis crate on Valkey
 	valkey=$$(scripts/tool valkey); \

@@ -178,14 +178,25 @@ impl Lab {
     /// Runs `work` against a fresh server. Cores share CPUs only if there are too few.
     pub fn with_server<T>(
         &self,
-        (product, engine, cores): Setup,
+        setup: Setup,
         work: impl FnOnce(&Server) -> Result<T>,
+    ) -> Result<T> {
+        self.with_flags(setup, "", |server| work(server))
+    }
+
+    /// Like [`Self::with_server`], with `flags` after the usual ones.
+    pub fn with_flags<T>(
+        &self,
+        (product, engine, cores): Setup,
+        flags: &str,
+        work: impl FnOnce(&mut Server) -> Result<T>,
     ) -> Result<T> {
         let program = self.programs.iter().find(|program| program.product == product);
         let program = program.with_context(|| format!("this row needs {}", product.name()))?;
         let cpus: Vec<usize> = self.cpus.iter().copied().cycle().take(cores).collect();
-        let server = Server::start(program, engine, &cpus, self.load_cpu, &self.args.dir)?;
-        work(&server).map_err(|error| {
+        let mut server =
+            Server::start(program, engine, flags, &cpus, self.load_cpu, &self.args.dir)?;
+        work(&mut server).map_err(|error| {
             anyhow::anyhow!("{}: {error:#}{}", product.name(), server.last_words())
         })
     }

@@ -92,6 +92,7 @@ pub fn run(args: Args) -> Result<Report> {
             elements: None,
             key_bytes: args.key_bytes,
             value_bytes: args.value_bytes,
+            text: false,
             popularity: args.zipf.map_or(Popularity::Uniform, Popularity::Zipf),
             mix: args.mix,
         },

@@ -13,6 +13,7 @@ mod report;
 mod resp;
 mod server;
 mod stampede;
+mod storage;
 mod suite;
 mod system;
 mod workload;
@@ -43,6 +44,8 @@ enum Command {
     Suite(suite::Args),
     /// Compare Heatsink with Valkey, Redis and Kvrocks under equal durability
     Peers(peers::Args),
+    /// Measure data ten times memory against Kvrocks, and restarts
+    Storage(storage::Args),
     /// Compare heatsink-client with the `redis` crate on Valkey
     Client(clients::Args),
     /// Let a popular entry expire under many callers, with and without single-flight
@@ -58,6 +61,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Load(args) => load::run(args),
         Command::Suite(args) => suite::run(args),
         Command::Peers(args) => peers::run(args),
+        Command::Storage(args) => storage::run(args),
         Command::Client(args) => clients::run(args),
         Command::Stampede(args) => stampede::run(args),
         Command::StampedeWorker(args) => return stampede::worker::run(args),

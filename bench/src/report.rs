@@ -23,6 +23,8 @@ pub enum Unit {
     Count,
     /// A time.
     Microseconds,
+    /// A size.
+    Bytes,
 }
 
 impl Unit {
@@ -35,6 +37,7 @@ impl Unit {
             (Self::Count, 1e6..) => format!("{:.2}M", value / 1e6),
             (Self::Count, 1e4..) => format!("{:.1}k", value / 1e3),
             (Self::Count, _) => format!("{}", (value * 100.0).round() / 100.0),
+            (Self::Bytes, _) => format!("{:.1} MiB", value / f64::from(1 << 20)),
             (Self::Microseconds, 1e6..) => format!("{:.2} s", value / 1e6),
             (Self::Microseconds, 1e3..) => format!("{:.2} ms", value / 1e3),
             (Self::Microseconds, 100.0..) => format!("{value:.0} µs"),

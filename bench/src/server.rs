@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::control::{Control, PATIENCE};
@@ -14,6 +15,7 @@ use crate::interrupt;
 use crate::measure::Subject;
 use crate::system::Confined;
 
+const DATA: &str = "data";
 const LOG_LINES_SHOWN: usize = 5;
 
 /// A server program.
@@ -126,6 +128,8 @@ pub struct Server {
     folder: TempDir,
     address: SocketAddr,
     apart: bool,
+    command: Command,
+    cpus: Vec<usize>,
 }
 
 impl Server {
@@ -134,6 +138,7 @@ impl Server {
     pub fn start(
         program: &Program,
         engine: Engine,
+        flags: &str,
         cpus: &[usize],
         load_cpu: usize,
         parent: &Path,
@@ -142,7 +147,7 @@ impl Server {
         let folder = folder.with_context(|| {
             format!("cannot make a folder in {}; choose another --dir", parent.display())
         })?;
-        let data = folder.path().join("data");
+        let data = folder.path().join(DATA);
         fs::create_dir(&data)?;
         let log = File::create(folder.path().join("log"))?;
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
@@ -151,13 +156,35 @@ impl Server {
         command.args((program.product == Product::Heatsink).then_some("serve"));
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--dir"]);
         command.arg(data).args(program.product.settings(engine, cpus.len()));
+        command.args(flags.split_whitespace());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let process = Confined::spawn(&mut command, cpus)?;
-        let mut server = Self { process, folder, address, apart: !cpus.contains(&load_cpu) };
+        let (apart, cpus) = (!cpus.contains(&load_cpu), cpus.to_vec());
+        let mut server = Self { process, folder, address, apart, command, cpus };
         server
             .await_ready()
             .with_context(|| format!("{} did not start", program.path.display()))?;
         Ok(server)
+    }
+
+    /// Ends the process, by `SIGTERM` if `is_clean` and by `SIGKILL` if not, and keeps its data.
+    pub fn stop(&mut self, is_clean: bool) -> Result<()> {
+        let child = self.process.child();
+        kill_process(Pid::from_child(child), if is_clean { Signal::TERM } else { Signal::KILL })?;
+        let status = child.wait()?;
+        ensure!(!is_clean || status.success(), "it stopped with {status}");
+        Ok(())
+    }
+
+    /// Starts a stopped server on its folder and port, and waits until it answers.
+    pub fn start_again(&mut self) -> Result<()> {
+        self.process = Confined::spawn(&mut self.command, &self.cpus)?;
+        self.await_ready()
+    }
+
+    /// Where it keeps its data.
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join(DATA)
     }
 
     fn await_ready(&mut self) -> Result<()> {

@@ -149,6 +149,13 @@ pub fn resident_bytes(pid: u32) -> Result<usize> {
     Ok(pages * rustix::param::page_size())
 }
 
+/// The most RAM that process `pid` has occupied.
+pub fn peak_resident_bytes(pid: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(line.context("status has no peak size")?.trim().parse::<u64>()? * 1024)
+}
+
 /// The CPU time of the calling thread.
 pub fn thread_cpu_time() -> Duration {
     read_clock(ClockId::ThreadCPUTime)

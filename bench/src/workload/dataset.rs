@@ -8,6 +8,18 @@ const DIGITS: usize = 8;
 const MAX_KEY_BYTES: usize = 1 << 20;
 const MAX_VALUE_BYTES: usize = 512 << 20;
 const OFFSET_BITS: u32 = 16;
+/// So many windows of text that those in one block on disk hardly ever overlap.
+const TEXT_OFFSET_BITS: u32 = 22;
+
+/// Records like an application's: a few field names, each followed by random digits.
+fn text(len: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
+    let fields = ["id", "user_id", "created_at", "session", "price", "token", "order", "region"];
+    let mut text = String::new();
+    while text.len() < len {
+        text += &format!("\"{}\":\"{:x}\",", fields[rng.usize(..fields.len())], rng.u64(..1 << 48));
+    }
+    text.into_bytes()
+}
 
 /// Keys and values. A key always holds the same value, so every reply can be checked.
 pub struct Dataset {
@@ -16,7 +28,9 @@ pub struct Dataset {
     collection_prefix: Vec<u8>,
     elements: u32,
     /// Random bytes, of which each value is a window. They fit the CPU's cache and compress badly.
+    /// Or else text.
     pool: Vec<u8>,
+    offset_bits: u32,
     value_bytes: usize,
 }
 
@@ -34,14 +48,20 @@ impl Dataset {
             prefix.resize(key_bytes - DIGITS, b'0');
             prefix
         };
-        let mut pool = vec![0; (1 << OFFSET_BITS) + value_bytes];
-        fastrand::Rng::with_seed(0).fill(&mut pool);
+        let offset_bits = if workload.text { TEXT_OFFSET_BITS } else { OFFSET_BITS };
+        let (mut pool, mut rng) =
+            (vec![0; (1 << offset_bits) + value_bytes], fastrand::Rng::with_seed(0));
+        match workload.text {
+            true => pool = text(pool.len(), &mut rng),
+            false => rng.fill(&mut pool),
+        }
         Ok(Self {
             value_prefix: prefix(b"key:"),
             counter_prefix: prefix(b"num:"),
             collection_prefix: prefix(b"col:"),
             elements: workload.elements.unwrap_or(1),
             pool,
+            offset_bits,
             value_bytes,
         })
     }
@@ -93,7 +113,7 @@ impl Dataset {
     /// The value of key number `key`.
     #[inline]
     pub fn value(&self, key: u32) -> &[u8] {
-        let offset = key.wrapping_mul(0x9e37_79b1) >> (u32::BITS - OFFSET_BITS);
+        let offset = key.wrapping_mul(0x9e37_79b1) >> (u32::BITS - self.offset_bits);
         &self.pool[offset as usize..][..self.value_bytes]
     }
 }

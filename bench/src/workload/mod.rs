@@ -94,6 +94,8 @@ pub struct Workload {
     pub key_bytes: usize,
     /// The length of each value.
     pub value_bytes: usize,
+    /// Whether values are text, which compresses somewhat, as opposed to random bytes.
+    pub text: bool,
     /// How requests spread over the keys.
     pub popularity: Popularity,
     /// The commands.
@@ -108,6 +110,7 @@ impl Workload {
             elements: None,
             key_bytes: 16,
             value_bytes: 64,
+            text: false,
             popularity: Popularity::Uniform,
             mix: vec![Action { verb, ttl_secs: None, weight: 1.0 }],
         }

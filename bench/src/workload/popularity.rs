@@ -12,6 +12,8 @@ pub enum Popularity {
     Uniform,
     /// The key of rank `r` has the weight `1 / r^alpha`.
     Zipf(f64),
+    /// The same, but keys of neighbouring ranks lie far apart, and so share no block on disk.
+    Scattered(f64),
 }
 
 impl Popularity {
@@ -19,6 +21,9 @@ impl Popularity {
         ensure!(keys > 0, "a load needs at least one key");
         Ok(match self {
             Self::Uniform => KeyChoice::Uniform(keys),
+            Self::Scattered(alpha) => {
+                KeyChoice::Scattered(Box::new(Self::Zipf(alpha).over(keys)?), keys)
+            }
             Self::Zipf(alpha) => {
                 ensure!(alpha >= 0.0, "the Zipf exponent is {alpha}; it must be 0 or more");
                 KeyChoice::Ranked(Weighted::new((1..=keys).map(|r| f64::from(r).powf(-alpha)))?)
@@ -30,6 +35,7 @@ impl Popularity {
 pub(super) enum KeyChoice {
     Uniform(u32),
     Ranked(Weighted),
+    Scattered(Box<Self>, u32),
 }
 
 impl KeyChoice {
@@ -37,6 +43,11 @@ impl KeyChoice {
         match self {
             Self::Uniform(keys) => rng.u32(..keys),
             Self::Ranked(ranks) => ranks.draw(rng) as u32,
+            // The factor is a prime above any count of keys, so no two ranks get the same key.
+            Self::Scattered(ranks, keys) => {
+                (u128::from(ranks.draw(rng)) * 11_400_714_819_323_198_549 % u128::from(*keys))
+                    as u32
+            }
         }
     }
 }

@@ -89,6 +89,7 @@ impl Profile {
             elements: None,
             key_bytes: self.key_bytes,
             value_bytes: self.value_bytes,
+            text: false,
             popularity: Popularity::Zipf(self.zipf_alpha),
             mix,
         }
