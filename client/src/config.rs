@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::login::Login;
 use crate::{Error, Result};
 
 /// Longer times are cut to this, so that adding one to the clock cannot overflow.
@@ -12,8 +13,8 @@ const DEFAULT_PORT: u16 = 6379;
 
 /// How to connect. Parse one from a URL, or start from [`Config::new`].
 ///
-/// A URL is `[heatsink://]HOST[:PORT][/DATABASE][?OPTION=VALUE&...]`, and `redis://` works too.
-/// The options are named as the methods here, with `_ms` after those that are times.
+/// A URL is `[heatsink://][[USER]:PASSWORD@]HOST[:PORT][/DATABASE][?OPTION=VALUE&...]`, and
+/// `redis://` works too. The options are named as the methods here, with `_ms` after those that are times.
 ///
 /// ```
 /// use std::time::Duration;
@@ -29,6 +30,7 @@ const DEFAULT_PORT: u16 = 6379;
 pub struct Config {
     pub(crate) host: String,
     pub(crate) port: u16,
+    pub(crate) login: Option<Login>,
     pub(crate) database: u32,
     pub(crate) timeout: Duration,
     pub(crate) connect_timeout: Duration,
@@ -47,6 +49,7 @@ impl Config {
         Self {
             host: host.into(),
             port,
+            login: None,
             database: 0,
             timeout: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(5),
@@ -57,6 +60,19 @@ impl Config {
             max_pending_bytes: 1 << 30,
             max_waiting_calls: 1 << 10,
             max_reply_bytes: u32::MAX as usize,
+        }
+    }
+
+    /// Logs in as the user `default`, whose password is the server's `requirepass`.
+    pub fn password(self, password: impl AsRef<[u8]>) -> Self {
+        self.login("default", password)
+    }
+
+    /// Logs in as `user`, on every connection.
+    pub fn login(self, user: &str, password: impl AsRef<[u8]>) -> Self {
+        Self {
+            login: Some(Login { user: user.into(), password: password.as_ref().into() }),
+            ..self
         }
     }
 
@@ -166,17 +182,15 @@ impl FromStr for Config {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        // First, so that no other message can repeat a password.
-        if url.contains('@') {
-            return Err(Error::invalid("the client has no login; take it out of the URL"));
-        }
         let rest = match url.split_once("://") {
             None => url,
             Some(("heatsink" | "redis", rest)) => rest,
-            Some((scheme, _)) => {
-                let text = format!("the URL's scheme is {scheme:?}; use heatsink://HOST:PORT");
-                return Err(Error::invalid(text));
-            }
+            Some(_) => return Err(Error::invalid("the URL's scheme is unknown; use heatsink://")),
+        };
+        // Before the rest, so that no other message can repeat a password.
+        let (login, rest) = match rest.rsplit_once('@') {
+            Some((login, rest)) => (Some(Login::parse(login)?), rest),
+            None => (None, rest),
         };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
@@ -193,7 +207,8 @@ impl FromStr for Config {
             )));
         }
         let database = if database.is_empty() { 0 } else { whole("database", database)? };
-        let config = Self::new(bracketed.unwrap_or(host), port).database(database);
+        let config =
+            Self { login, ..Self::new(bracketed.unwrap_or(host), port).database(database) };
         query.split('&').filter(|option| !option.is_empty()).try_fold(config, Self::option)
     }
 }
@@ -264,6 +279,15 @@ mod tests {
     }
 
     #[test]
+    fn a_url_may_hold_a_login_that_is_never_shown() {
+        let config = Config::new("h", 6379);
+        assert_eq!("redis://:se@cret@h".parse(), Ok(config.clone().password("se@cret")));
+        assert_eq!("secret@h".parse(), Ok(config.clone().password("secret")));
+        assert_eq!("app:se%2Fcret:@h".parse(), Ok(config.clone().login("app", "se/cret:")));
+        assert!(format!("{:?}", config.password("secret")).contains("default:(redacted)"));
+    }
+
+    #[test]
     fn a_bad_url_is_told_what_is_wrong_with_it() {
         for (url, named) in [
             ("", "host"),
@@ -275,7 +299,8 @@ mod tests {
             ("h?timeout_ms=soon", "timeout_ms"),
             ("h?timeout=5", "unknown option"),
             ("h?timeout_ms=0", "timeout"),
-            ("redis://:secret@h", "login"),
+            ("redis://:secret/@h", "login"),
+            ("redis://:secret@h:x", "port"),
         ] {
             let error = url.parse().and_then(|config: Config| config.check()).unwrap_err();
             assert!(error.to_string().contains(named), "{url}: {error}");

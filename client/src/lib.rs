@@ -34,6 +34,7 @@ mod hashes;
 mod hot;
 mod lists;
 mod load;
+mod login;
 mod machine;
 mod net;
 mod pipeline;

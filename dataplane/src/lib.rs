@@ -2,6 +2,7 @@
 //!
 //! [`Server`] runs a node inside the calling process, as `heatsink serve` does.
 
+mod access;
 pub mod allocator;
 pub mod background;
 pub mod backup;

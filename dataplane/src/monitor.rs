@@ -16,6 +16,7 @@ const MAX_SHOWN_BYTES: usize = 1 << 20;
 
 /// Commands that Valkey counts as administrative, and does not show.
 const HIDDEN: &[&str] = &[
+    "acl|",
     "client|kill",
     "client|list",
     "client|no-evict",

@@ -1,9 +1,11 @@
 //! A shard together with the clients that wait in it. It moves between cores as a whole.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heatsink_engine::Shard;
+use heatsink_engine::{OwnedKey, Shard};
 
+use crate::access::Actor;
 use crate::blocking::Waiters;
 use crate::lease::Leases;
 use crate::node::{Address, Node};
@@ -19,6 +21,7 @@ pub const MEMORY_STEP_BYTES: usize = 32 << 10;
 pub struct Caller {
     pub address: Address,
     pub protocol: Protocol,
+    pub actor: Actor,
     /// The id of a native request.
     pub request: u32,
     /// False inside MULTI, where a command that would wait has to answer at once.
@@ -32,6 +35,7 @@ impl Caller {
     pub const NOBODY: Self = Self {
         address: Address { core: 0, slot: 0, client: 0 },
         protocol: Protocol::Resp2,
+        actor: Actor::SERVER,
         request: 0,
         may_park: true,
         tracked: false,
@@ -42,6 +46,8 @@ impl Caller {
 pub struct Answer {
     pub to: Address,
     pub reply: Reply,
+    /// The key whose value it has, if the caller's right to that has yet to be checked again.
+    pub shows: Option<(Caller, Arc<OwnedKey>)>,
 }
 
 impl Answer {
@@ -49,7 +55,7 @@ impl Answer {
         let mut reply = Reply::new(caller.protocol);
         reply.begin(caller.request, || false);
         write(&mut reply);
-        Self { to: caller.address, reply }
+        Self { to: caller.address, reply, shows: None }
     }
 }
 

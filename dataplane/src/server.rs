@@ -11,11 +11,12 @@ use heatsink_engine::storage::{Log, Options, Records, ShardStore, StorageError, 
 use heatsink_engine::{SYSTEM_DB, Shard};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
+use crate::access::{self, Access};
 use crate::background::Background;
 use crate::cli::progress::Progress;
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
-use crate::settings::{Engine, ExposedAddress, Values};
+use crate::settings::{Engine, Secret, SecretFileError, Values};
 
 /// A script may nest 200 calls through C, and 1,000 tables within the last.
 const STACK_BYTES: usize = 16 << 20;
@@ -26,9 +27,15 @@ const KEEPALIVE: Duration = Duration::from_secs(300);
 /// Why a server did not start. Each is one line, with the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    /// The address is not loopback.
+    /// The users are invalid, or one needs no password at an address that is not loopback.
     #[error(transparent)]
-    Exposed(#[from] ExposedAddress),
+    Access(Box<dyn std::error::Error + Send + Sync>),
+    /// A password's file is unusable.
+    #[error(transparent)]
+    Password(#[from] SecretFileError),
+    /// Settings that exclude or need each other.
+    #[error("{0}")]
+    Conflict(&'static str),
     /// The port cannot be had.
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another --port")]
     Listen(SocketAddr, io::Error),
@@ -81,7 +88,15 @@ impl Stopper {
 impl Server {
     /// Opens the data and starts every core. It returns once all of them serve.
     pub fn start(mut values: Values) -> Result<Self, StartError> {
-        values.check()?;
+        if let Some(path) = &values.requirepass_file {
+            if !values.requirepass.is_empty() {
+                return Err(StartError::Conflict(
+                    "give --requirepass or --requirepass-file, not both",
+                ));
+            }
+            values.requirepass = Secret::read(path)?;
+        }
+        let access = Access::new(&values).map_err(|error| StartError::Access(error.into()))?;
         let wanted = SocketAddr::new(values.bind, values.port);
         let listener = listen(wanted).map_err(|error| StartError::Listen(wanted, error))?;
         let address = listener.local_addr()?;
@@ -90,7 +105,8 @@ impl Server {
         drop(Ring::new().map_err(StartError::Ring)?);
         let mut stores = open_store(&values)?.into_iter();
 
-        let node = Arc::new(Node::new(values, address)?);
+        let node = Arc::new(Node::new(values, address, access)?);
+        access::file::Clerk::start(&node)?;
         let mut server = Self { node: node.clone(), cores: Vec::new(), background: None };
         let cpus = core_affinity::get_core_ids().unwrap_or_default();
         let (chain, mut listener) = (reactor::new_chain(), Some(listener));

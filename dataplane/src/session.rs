@@ -5,6 +5,7 @@ use std::sync::{Arc, MutexGuard};
 
 use heatsink_engine::{Db, OwnedKey, Tripwire};
 
+use crate::access::Login;
 use crate::cluster::NodeId;
 use crate::commands::Resolved;
 use crate::node::{ClientCard, Details};
@@ -22,6 +23,8 @@ pub struct Multi {
     pub writes: bool,
     pub grows: bool,
     pub scripts: bool,
+    /// What its last SELECT will select.
+    pub db: Option<Db>,
 }
 
 /// What `CLIENT REPLY` asked for.
@@ -40,6 +43,7 @@ pub enum Replies {
 pub struct Session {
     /// What other connections can see of this one.
     pub card: Arc<ClientCard>,
+    pub login: Login,
     pub db: Db,
     /// A handler that changes it changes the protocol of its reply too.
     pub protocol: Protocol,
@@ -66,6 +70,7 @@ impl Session {
     pub fn new(card: Arc<ClientCard>) -> Self {
         Self {
             card,
+            login: Login::default(),
             db: 0,
             protocol: Protocol::Resp2,
             replies: Replies::On,
@@ -86,6 +91,7 @@ impl Session {
     /// What receives this one's messages while a script has it.
     pub fn stand_in(&self) -> Self {
         Self {
+            login: self.login.clone(),
             db: self.db,
             protocol: self.protocol,
             subscriptions: self.subscriptions.clone(),

@@ -42,6 +42,9 @@ impl<S: Socket> Connection<S> {
         let (inbox, outbox) = (Inbox::new(config.max_reply_bytes), Outbox::default());
         let mut connection = Self { socket, inbox, outbox };
         let welcome = connection.greet(Hello::new(core)).await?;
+        if let Some(login) = &config.login {
+            connection.prepare(login.command()).await?;
+        }
         if config.database != 0 {
             connection.prepare(Command::new("SELECT").arg(config.database)).await?;
         }

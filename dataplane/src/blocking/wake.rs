@@ -144,7 +144,8 @@ impl View<'_> {
         };
         waiter.places().for_each(|(_, key)| self.partition(key).waiters.retrying = true);
         let mut answer = Answer::new(waiter.caller, |_| {});
-        let outcome = handler(self, &call, &mut answer.reply);
+        let outcome =
+            self.check_again(&call).and_then(|()| handler(self, &call, &mut answer.reply));
         waiter.places().for_each(|(_, key)| self.partition(key).waiters.retrying = false);
         match outcome {
             Ok(()) => Some(answer),

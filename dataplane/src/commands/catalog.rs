@@ -4,6 +4,7 @@ use super::Arity::{AtLeast, Exactly};
 use super::manual::{self, syntax};
 use super::parse::{self, Keyword};
 use super::{Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, table};
+use crate::access::Traits;
 use crate::glob;
 use crate::protocol::Reply;
 
@@ -52,24 +53,6 @@ fn info(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-/// The ACL categories that follow from a command's effect and its group in the manual.
-fn categories(command: &Command) -> Vec<&'static str> {
-    let effect = match command.effect {
-        _ if command.has(Flag::Script) => None,
-        Effect::None => None,
-        Effect::Read => Some("read"),
-        Effect::Write | Effect::Grow => Some("write"),
-    };
-    let group = manual::entry(command).and_then(|entry| match entry.group {
-        "server" => effect.and(Some("keyspace")),
-        "generic" => Some("keyspace"),
-        "transactions" => Some("transaction"),
-        "sorted-set" => Some("sortedset"),
-        group => Some(group),
-    });
-    effect.into_iter().chain(group).collect()
-}
-
 /// The first key, the last (counted from the end if negative) and the step between them.
 fn key_range(keys: Keys) -> Option<[i64; 3]> {
     match keys {
@@ -100,11 +83,12 @@ fn describe(command: &'static Command, reply: &mut Reply) {
         ("readonly", command.effect == Effect::Read),
         ("denyoom", command.effect == Effect::Grow),
         ("blocking", command.has(Flag::Parks)),
+        ("no_auth", command.has(Flag::BeforeLogin)),
         ("no_multi", command.has(Flag::NoMulti)),
         ("movablekeys", are_movable(command.keys)),
     ]);
     key_range(command.keys).unwrap_or_default().into_iter().for_each(|number| reply.int(number));
-    let categories = categories(command);
+    let categories: Vec<_> = Traits::of(command).categories().collect();
     reply.set(categories.len());
     categories.iter().for_each(|category| reply.status(&format!("@{category}")));
     // There are no tips.
@@ -209,7 +193,7 @@ fn list(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         match Keyword::new(&call.args[3]).as_str() {
             "module" => commands.clear(),
             "aclcat" => {
-                commands.retain(|it| categories(it).iter().any(|it| it.as_bytes() == wanted))
+                commands.retain(|it| Traits::of(it).categories().any(|it| it.as_bytes() == wanted))
             }
             "pattern" => commands.retain(|it| glob::matches(&wanted, it.name.as_bytes())),
             _ => return Err(CommandError::Syntax),

@@ -7,6 +7,7 @@ use super::error::excerpt;
 use super::{
     Call, Command, CommandError, Context, Effect, Keys, Outcome, Run, info, manual, parse,
 };
+use crate::access::{DEFAULT_USER, User};
 use crate::glob;
 use crate::protocol::{MAX_VALUE_BYTES, Reply};
 use crate::settings::{Engine, SettingError, Settings};
@@ -44,6 +45,11 @@ fn get(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let settings = &cx.view.node.settings;
     let (mut rest, mut found) = (settings.list(), Vec::new());
     rest.extend(facts(settings));
+    if cx.session.login.is_full() {
+        let password = settings.current().requirepass;
+        let entry = rest.iter_mut().find(|it| it.0 == "requirepass").expect("it is declared");
+        entry.1 = String::from_utf8_lossy(password.reveal()).into_owned();
+    }
     for typed in call.args.from(2) {
         let pattern = parse::pattern(typed)?.to_ascii_lowercase();
         for (name, value) in rest.extract_if(.., |it| glob::matches(&pattern, it.0.as_bytes())) {
@@ -74,7 +80,18 @@ fn set(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             None => changes.push((name, value)),
         }
     }
-    settings.set(&changes).map_err(refusal)?;
+    let apply = || settings.set(&changes).map_err(refusal);
+    match changes.iter().find(|(name, _)| name.eq_ignore_ascii_case(b"requirepass")) {
+        None => apply()?,
+        Some((_, password)) => {
+            let edit = |user: &mut User| {
+                user.set_only_password(password);
+                Ok(())
+            };
+            cx.view.node.access.edit(DEFAULT_USER.into(), edit, apply)?;
+            cx.announce_users();
+        }
+    }
     cx.view.follow_observers();
     reply.ok();
     Ok(())

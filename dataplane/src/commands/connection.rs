@@ -4,10 +4,11 @@ use super::Arity::{AtLeast, Exactly};
 use super::info::REDIS_VERSION;
 use super::parse::{self, Options};
 use super::{Call, Command, CommandError, Context, Flag, Outcome};
+use crate::access::DEFAULT_USER;
 use crate::protocol::{Protocol, Reply};
 use crate::session::Replies;
 
-const AT_ANY_TIME: &[Flag] = &[Flag::Immediate, Flag::WhileSubscribed];
+const AT_ANY_TIME: &[Flag] = &[Flag::Immediate, Flag::WhileSubscribed, Flag::BeforeLogin];
 /// The longest name of a connection or of its library.
 const MAX_LABEL_BYTES: usize = 64 << 10;
 
@@ -15,8 +16,8 @@ pub const COMMANDS: &[Command] = &[
     Command::keyless("ping", AtLeast(1), ping).with(&[Flag::WhileSubscribed]),
     Command::keyless("echo", Exactly(2), echo),
     Command::keyless("select", Exactly(2), select),
-    Command::keyless("hello", AtLeast(1), hello),
-    Command::keyless("auth", AtLeast(2), auth),
+    Command::keyless("hello", AtLeast(1), hello).with(&[Flag::BeforeLogin]),
+    Command::keyless("auth", AtLeast(2), auth).with(&[Flag::BeforeLogin]),
     Command::keyless("reset", Exactly(1), reset).with(AT_ANY_TIME),
     Command::keyless("quit", AtLeast(1), quit).with(AT_ANY_TIME),
     Command::keyless("readonly", Exactly(1), |cx, _, reply| read_only(true, cx, reply)),
@@ -62,22 +63,14 @@ pub fn label(what: &str, text: &[u8]) -> Outcome<String> {
     Err(CommandError::other(format!("{what} {fault}")))
 }
 
-/// The only user is `default`, who has no password and so takes any.
-fn log_in(user: &[u8]) -> Outcome {
-    if user != b"default" {
-        let message = "invalid username-password pair or user is disabled.";
-        return Err(CommandError::Coded("WRONGPASS", message.into()));
-    }
-    Ok(())
-}
-
-fn auth(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+fn auth(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    let default = cx.view.node.access.named(DEFAULT_USER.as_bytes());
     match call.args.len() {
-        2 => Err(CommandError::other(
+        2 if default.is_some_and(|user| user.takes_any_password()) => Err(CommandError::other(
             "AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
         )),
-        3 => log_in(&call.args[1]).map(|()| reply.ok()),
+        2 | 3 => cx.log_in(call).map(|()| reply.ok()),
         _ => Err(CommandError::Syntax),
     }
 }
@@ -94,10 +87,10 @@ fn hello(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             return Err(CommandError::other("Protocol version is not an integer or out of range"));
         }
     };
-    let (mut options, mut user, mut name) = (Options::new(call.args, 2), None, None);
+    let (mut options, mut name) = (Options::new(call.args, 2), None);
     while let Some(keyword) = options.keyword() {
         match (keyword.as_str(), options.remaining()) {
-            ("auth", 2..) => (user, _) = (Some(options.value()?), options.value()?),
+            ("auth", 2..) => _ = (options.value()?, options.value()?),
             ("setname", 1..) => name = Some(label("Client names", options.value()?)?),
             _ => {
                 let message = format!("Syntax error in HELLO option '{}'", options.last());
@@ -105,7 +98,13 @@ fn hello(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             }
         }
     }
-    user.map(log_in).transpose()?;
+    cx.log_in(call)?;
+    if cx.session.login.is_guest() {
+        let message = "HELLO must be called with the client already authenticated, otherwise the \
+            HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+            select the RESP protocol version at the same time";
+        return Err(CommandError::Coded("NOAUTH", message.into()));
+    }
     if let Some(name) = name {
         cx.session.card.details().name = name;
     }
@@ -132,6 +131,8 @@ fn reset(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     speak(Protocol::Resp2, cx, reply);
     cx.set_tracking(None);
     cx.set_monitoring(false);
+    cx.session.log_in(None);
+    cx.follow_user();
     let session = &mut *cx.session;
     session.end_transaction();
     cx.view.node.channels.unsubscribe_all(cx.view.caller.address, &mut session.subscriptions);

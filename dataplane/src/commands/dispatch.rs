@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::{Call, CommandError, Context, Effect, Flag, Ran, Run};
+use crate::access::Denial;
 use crate::protocol::Reply;
 use crate::pubsub::Publication;
 use crate::session::{Replies, Session};
@@ -14,6 +15,8 @@ pub enum Admission {
     /// It is kept for EXEC.
     Queue,
     Refuse(CommandError),
+    /// Its user has no right to it.
+    Deny(Denial),
 }
 
 impl Admission {
@@ -21,7 +24,10 @@ impl Admission {
         let command = call.resolved.command;
         let grows = command.effect == Effect::Grow
             || (command.name == "exec" && session.multi.as_ref().is_some_and(|multi| multi.grows));
-        if command.has(Flag::Refusal) {
+        let db = session.multi.as_ref().and_then(|multi| multi.db).unwrap_or(session.db);
+        if let Err(denial) = session.login.check(call, db) {
+            Self::Deny(denial)
+        } else if command.has(Flag::Refusal) {
             Self::Run
         } else if command.has(Flag::Peer) && (session.peer.is_none() || session.multi.is_some()) {
             let cause = "only the nodes of a cluster send this command, after PEER.HELLO";
@@ -50,7 +56,7 @@ impl Admission {
     pub fn shards(&self, call: &Call<'_>, session: &Session, shards: usize) -> ShardSet {
         match self {
             Self::Run => call.shards(session, shards),
-            Self::Queue | Self::Refuse(_) => ShardSet::default(),
+            Self::Queue | Self::Refuse(_) | Self::Deny(_) => ShardSet::default(),
         }
     }
 }
@@ -61,6 +67,7 @@ impl Context<'_> {
         let mark = reply.mark();
         let admission = match admission {
             Admission::Queue => super::transaction::queue(self.session, call),
+            Admission::Deny(denial) => Admission::Refuse(self.deny(denial, call)),
             decided => decided,
         };
         let command = call.resolved.command;
@@ -68,6 +75,7 @@ impl Context<'_> {
         let mut ran = Ran::Replied;
         match admission {
             Admission::Queue => reply.status("QUEUED"),
+            Admission::Deny(_) => unreachable!("a denial has become a refusal"),
             Admission::Refuse(error) => {
                 self.view.count_refusal(call, &error);
                 super::transaction::refuse(self.session, call, error, reply)
@@ -107,6 +115,7 @@ impl Context<'_> {
     pub fn run(&mut self, call: &Call<'_>, reply: &mut Reply) -> Ran {
         (self.view.db, self.view.caller.protocol) = (self.session.db, self.session.protocol);
         self.view.caller.tracked = self.session.tracks_reads();
+        self.view.caller.actor = self.session.login.actor;
         let command = call.resolved.command;
         self.view.tally.wrote |= command.writes() && !command.has(Flag::Script);
         if command.has(Flag::Parks) {

@@ -1,10 +1,11 @@
 //! The `HOT.*` commands.
 
-use heatsink_engine::{Db, Expiry, Key, Millis, SYSTEM_DB};
+use heatsink_engine::{Expiry, Key, Millis, SYSTEM_DB};
 
 use super::Arity::{AtLeast, Exactly};
 use super::error::excerpt;
 use super::{Call, Command, CommandError, Effect, Keys, Outcome, Run, View, parse};
+use crate::access::User;
 use crate::hot::{Mark, MarkError, Order, Target};
 use crate::protocol::Reply;
 
@@ -50,7 +51,13 @@ fn list(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     }
 
     let hub = &view.node.hot;
-    let keys = hub.busiest(order.unwrap_or(Order::Requests), count);
+    let limits = view.node.access.limits_of(view.caller.actor);
+    let wanted = if limits.is_some() { usize::MAX } else { count };
+    let mut keys = hub.busiest(order.unwrap_or(Order::Requests), wanted);
+    if let Some(user) = limits {
+        keys.retain(|key| user.may_see(key.name.db, &key.name.head, key.name.is_cut()));
+        keys.truncate(count);
+    }
     reply.array(keys.len());
     for key in keys {
         let marked = hub.is_marked(&key.name);
@@ -75,7 +82,7 @@ fn list(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 }
 
 /// Reads `KEY k`, `PREFIX p` or `NAMESPACE`.
-fn parse_mark<'a>(db: Db, words: &mut impl Iterator<Item = &'a [u8]>) -> Outcome<Mark> {
+fn parse_mark<'a>(view: &View<'_>, words: &mut impl Iterator<Item = &'a [u8]>) -> Outcome<Mark> {
     let kind = words.next().expect("the arity leaves a word");
     let mut name = |missing: &'static str| words.next().ok_or_else(|| CommandError::other(missing));
     let target = if kind.eq_ignore_ascii_case(b"key") {
@@ -87,7 +94,18 @@ fn parse_mark<'a>(db: Db, words: &mut impl Iterator<Item = &'a [u8]>) -> Outcome
     } else {
         return Err(unexpected(kind, "KEY, PREFIX or NAMESPACE"));
     };
-    Ok(Mark { db, target })
+    let mark = Mark { db: view.db, target };
+    match view.node.access.limits_of(view.caller.actor) {
+        Some(user) if !is_within(&mark, &user) => {
+            Err(CommandError::Coded("NOPERM", "No permissions to access a key".into()))
+        }
+        _ => Ok(mark),
+    }
+}
+
+/// Whether the user has a right to every key that the mark covers.
+fn is_within(Mark { db, target }: &Mark, user: &User) -> bool {
+    user.may_see(*db, target.name(), !matches!(target, Target::Key(_)))
 }
 
 impl From<MarkError> for CommandError {
@@ -102,7 +120,7 @@ fn no_more<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Outcome {
 
 fn mark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut words = call.args.from(1);
-    let mark = parse_mark(view.db, &mut words)?;
+    let mark = parse_mark(view, &mut words)?;
     let deadline: Option<Millis> = match words.next() {
         None => None,
         Some(word) if word.eq_ignore_ascii_case(b"ex") => {
@@ -123,7 +141,7 @@ fn mark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn unmark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut words = call.args.from(1);
-    let mark = parse_mark(view.db, &mut words)?;
+    let mark = parse_mark(view, &mut words)?;
     no_more(words)?;
 
     let row = mark.row_key();
@@ -140,6 +158,9 @@ fn marks(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     let rows = view.shards().flat_map(|shard| shard.rows(SYSTEM_DB));
     let mut marks: Vec<_> =
         rows.filter_map(|row| Some((Mark::from_row_key(row.key())?, row.deadline()))).collect();
+    if let Some(user) = view.node.access.limits_of(view.caller.actor) {
+        marks.retain(|(mark, _)| is_within(mark, &user));
+    }
     marks.sort_unstable();
     reply.array(marks.len());
     for (Mark { db, target }, deadline) in marks {

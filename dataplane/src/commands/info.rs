@@ -12,6 +12,7 @@ use heatsink_engine::storage::TreeStats;
 use super::Arity::AtLeast;
 use super::parse::Keyword;
 use super::{Call, Command, Effect, Keys, Outcome, Run, View};
+use crate::access::Reason;
 use crate::node::{CoreStats, latency_histogram};
 use crate::partition::Partition;
 use crate::protocol::Reply;
@@ -51,6 +52,11 @@ const STATS_COUNTERS: &[Counter] = &[
     ("total_net_input_bytes", |view| over_cores(view, |it| &it.received_bytes)),
     ("total_net_output_bytes", |view| over_cores(view, |it| &it.sent_bytes)),
     ("rejected_connections", |view| view.node.clients.rejected.load(Relaxed)),
+    ("acl_access_denied_auth", |view| view.node.access.log().total(Reason::Login)),
+    ("acl_access_denied_cmd", |view| view.node.access.log().total(Reason::Command)),
+    ("acl_access_denied_key", |view| view.node.access.log().total(Reason::Key)),
+    ("acl_access_denied_channel", |view| view.node.access.log().total(Reason::Channel)),
+    ("acl_access_denied_db", |view| view.node.access.log().total(Reason::Database)),
     ("expired_keys", |view| over_shards(view, |it| it.data.expired())),
     ("keyspace_hits", |view| over_cores(view, |it| &it.keyspace_hits)),
     ("keyspace_misses", |view| over_cores(view, |it| &it.keyspace_misses)),

@@ -1,5 +1,6 @@
 //! Every command, written once against its arguments and a reply sink.
 
+mod acl;
 mod backup;
 mod bitmaps;
 mod catalog;
@@ -22,7 +23,7 @@ mod info;
 mod keys;
 mod lease;
 mod lists;
-mod manual;
+pub mod manual;
 mod notify;
 mod observe;
 pub mod parse;

@@ -25,8 +25,13 @@ impl<'a> Call<'a> {
             let secret = match name {
                 "auth" => at > 0,
                 "hello" => follows(at, 1, b"auth") || follows(at, 2, b"auth"),
-                "config|set" => follows(at, 1, b"requirepass"),
+                "config|set" => {
+                    at > 2
+                        && at % 2 == 1
+                        && args[at - 1].to_ascii_lowercase().windows(4).any(|it| it == b"pass")
+                }
                 "acl|setuser" => at > 1,
+                "acl|dryrun" => at > 3,
                 _ => false,
             };
             if secret { b"(redacted)" } else { args.at(at) }

@@ -95,6 +95,8 @@ pub enum Effect {
 pub enum Flag {
     /// Runs at once inside MULTI, instead of being queued.
     Immediate,
+    /// Allowed to everyone, even before login.
+    BeforeLogin,
     /// Refused inside MULTI.
     NoMulti,
     /// Allowed on a RESP2 connection that has subscriptions.

@@ -8,6 +8,7 @@ use crate::protocol::Args;
 
 /// Every family's commands.
 const FAMILIES: &[&[Command]] = &[
+    super::acl::COMMANDS,
     super::backup::COMMANDS,
     super::bitmaps::COMMANDS,
     super::bitmaps::fields::COMMANDS,

@@ -4,8 +4,9 @@ use heatsink_engine::OwnedKey;
 
 use super::Arity::{AtLeast, Exactly};
 use super::{
-    Admission, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, table,
+    Admission, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, parse, table,
 };
+use crate::access::Place;
 use crate::protocol::Reply;
 use crate::session::{Multi, Session};
 use crate::shard_set::{ShardSet, shard_of};
@@ -53,6 +54,9 @@ pub(super) fn queue(session: &mut Session, call: &Call<'_>) -> Admission {
         multi.writes |= call.resolved.command.writes();
         multi.scripts |= call.resolved.command.has(Flag::Script);
         multi.grows |= call.resolved.command.effect == Effect::Grow;
+        if call.name() == "select" {
+            multi.db = parse::int32(&call.args[1]).and_then(parse::db).ok().or(multi.db);
+        }
     }
     Admission::Queue
 }
@@ -112,7 +116,13 @@ fn exec(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     let limit = reply.bytes.len() + super::MAX_REPLY_BYTES;
     for index in 0..multi.queued.len() {
         let (mark, start) = (reply.mark(), reply.bytes.len());
-        cx.run(&Call::of(&multi.queued, index), reply);
+        let call = Call::of(&multi.queued, index);
+        if let Err(denial) = cx.session.login.check(&call, cx.session.db) {
+            cx.view.log_denial(denial, Place::Multi, cx.session.login.name(), &call);
+            reply.error(denial.late_error());
+            continue;
+        }
+        cx.run(&call, reply);
         // Every command has to run, but a reply that is longer than this error can be dropped.
         if reply.bytes.len() > limit.max(start + REPLY_DROPPED.len()) {
             reply.truncate(mark);

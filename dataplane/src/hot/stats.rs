@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// How much of a key is kept for display, and the longest key or prefix that can be marked.
 pub const MAX_NAME_BYTES: usize = 1024;
@@ -36,6 +36,11 @@ pub struct KeyName {
 impl KeyName {
     pub(super) fn new(db: u16, key: &[u8]) -> Self {
         Self { db, head: key[..key.len().min(MAX_NAME_BYTES)].into(), len: key.len() }
+    }
+
+    /// Whether the key goes on after its head.
+    pub fn is_cut(&self) -> bool {
+        self.len > self.head.len()
     }
 }
 
@@ -127,6 +132,20 @@ impl KeyText {
 pub struct Event(pub KeyStats);
 
 impl Event {
+    /// The key that a message of the `__hot__` channel is about, if the message is the server's.
+    pub fn key_in(json: &[u8]) -> Option<KeyName> {
+        #[derive(Deserialize)]
+        struct Message<'a> {
+            key_hex: &'a str,
+            key_length: usize,
+            db: u16,
+        }
+        let Message { key_hex, key_length, db } = serde_json::from_slice(json).ok()?;
+        let byte = |at| u8::from_str_radix(key_hex.get(at..at + 2)?, 16).ok();
+        let head = (0..key_hex.len()).step_by(2).map(byte).collect::<Option<_>>()?;
+        Some(KeyName { db, head, len: key_length })
+    }
+
     /// The message for the `__hot__` channel.
     pub fn to_json(&self) -> String {
         #[derive(Serialize)]

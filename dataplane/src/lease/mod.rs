@@ -2,6 +2,7 @@
 
 mod table;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use heatsink_engine::{Claimant, OwnedKey, Value};
@@ -68,8 +69,10 @@ impl Partition {
     /// otherwise one of them gets the lease.
     pub fn vacate(&mut self, key: &OwnedKey, now: Instant) {
         if let Some(row) = self.data.get(key.db(), key.key()) {
-            let answer = |caller| {
-                Answer::new(caller, |reply| match row.string() {
+            let shown = Arc::new(key.clone());
+            let answer = |caller| Answer {
+                shows: Some((caller, shown.clone())),
+                ..Answer::new(caller, |reply| match row.string() {
                     Ok(value) => reply_value(value, reply),
                     Err(wrong) => reply.error(CommandError::from(wrong)),
                 })

@@ -23,6 +23,8 @@ pub struct Address {
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub name: String,
+    /// Absent until it has logged in.
+    pub user: Option<Arc<str>>,
     pub library_name: String,
     pub library_version: String,
     pub db: Db,

@@ -26,6 +26,7 @@ pub use clock::Clock;
 pub use doorbell::Doorbell;
 pub use usage::Usage;
 
+use crate::access::Access;
 use crate::backup::Backups;
 use crate::cluster::Cluster;
 use crate::hot::Hub;
@@ -123,6 +124,7 @@ pub struct Node {
     /// Differs with each start.
     pub run_id: String,
     pub settings: Settings,
+    pub access: Access,
     /// None on a single node. Every core is woken when its table changes.
     pub cluster: Option<Cluster>,
     pub clock: Clock,
@@ -153,11 +155,12 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(values: Values, address: SocketAddr) -> io::Result<Self> {
+    pub fn new(values: Values, address: SocketAddr, access: Access) -> io::Result<Self> {
         Ok(Self {
             address,
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
             cluster: None,
+            access,
             clock: Clock::new(),
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
             clients: Clients::default(),

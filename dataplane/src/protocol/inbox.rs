@@ -55,6 +55,11 @@ impl<T> Inbox<T> {
         &self.batch.bytes[self.cursor..]
     }
 
+    /// How much has arrived of the next request, if no decoded one waits.
+    pub fn unfinished_bytes(&self) -> usize {
+        self.batch.size() - self.batch.spans.first().map_or(self.cursor, |span| span.start as usize)
+    }
+
     /// Drops bytes that something other than a decoder has read.
     pub fn skip(&mut self, bytes: usize) {
         self.cursor += bytes;

@@ -34,6 +34,8 @@ pub enum ProtocolError {
     RequestTooLong,
     #[error("too big inline request: it is limited to 64 KB")]
     InlineTooLong,
+    #[error("unauthenticated request too big: it is limited to 4 KB before AUTH")]
+    TooLongForGuest,
     #[error("unbalanced quotes in request")]
     UnbalancedQuotes,
     /// A web page can make a browser send this to loopback. It gets no answer.

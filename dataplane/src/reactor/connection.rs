@@ -141,6 +141,7 @@ impl Connection {
         Caller {
             address: self.address,
             protocol: self.session.protocol,
+            actor: self.session.login.actor,
             request: 0,
             may_park: true,
             tracked: self.session.tracks_reads(),
@@ -174,11 +175,18 @@ impl Connection {
             && (self.output_bytes() < OUTPUT_PAUSE_BYTES || self.link.is_some())
     }
 
+    /// Whether it is given only a little input at a time, as it is until it has logged in.
+    #[inline]
+    pub fn is_rationed(&self) -> bool {
+        self.session.login.is_guest() && self.input == Input::Open
+    }
+
     #[inline]
     pub fn wants_input(&self) -> bool {
         match (self.phase, self.input) {
             (Phase::Moving(_) | Phase::Dead, _) | (_, Input::Ended) => false,
             (_, Input::Ignored { .. }) => true,
+            (_, Input::Open) if self.is_rationed() => self.starved && self.output_bytes() == 0,
             (_, Input::Open) => {
                 let waiting = self.inbox.as_ref().map_or(0, |inbox| inbox.undecoded().len());
                 let unread = self.output_bytes() >= OUTPUT_PAUSE_BYTES || self.is_blocked();

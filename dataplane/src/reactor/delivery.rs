@@ -58,7 +58,9 @@ impl Reactor {
         if let Body::Fence = body {
             connection.fences -= 1;
             return;
-        } else if connection.phase == Phase::Dead {
+        }
+        self.follow_user(connection);
+        if connection.phase == Phase::Dead || !connection.session.may_receive(body) {
             return;
         }
         let waiting = connection.flight.as_ref().map_or(0, |flight| flight.waiting_bytes());

@@ -92,7 +92,8 @@ impl Reactor {
             }
             Mail::Return { partition, gate, receipt } => self.returned(partition, gate, receipt),
             Mail::Answers(answers) => {
-                for Answer { to, reply } in answers {
+                for answer in answers {
+                    let (to, reply) = (answer.to, self.screen(answer));
                     self.with_client(to, |this, connection| this.answer(connection, reply));
                 }
             }

@@ -6,6 +6,7 @@
 mod commit;
 mod connection;
 mod delivery;
+mod guard;
 mod link;
 mod loan;
 mod mail;
@@ -78,6 +79,7 @@ pub struct Reactor {
     holding: Vec<Address>,
     throttled: Vec<Address>,
     lingering: Vec<Address>,
+    guard: guard::Guard,
     links: link::Links,
 
     /// The core's shard, unless it is lent.
@@ -150,6 +152,7 @@ impl Reactor {
             holding: Vec::new(),
             throttled: Vec::new(),
             lingering: Vec::new(),
+            guard: guard::Guard::default(),
             links: link::Links::default(),
             own: [Some(Partition::new(shard))],
             copies: Copies::new(),

@@ -164,6 +164,11 @@ impl Reactor {
             let Call { args, resolved } = Call::of(&inbox.batch, end);
             let command = resolved.command;
             if resolved.route == Route::Home
+                || connection
+                    .session
+                    .login
+                    .check(&Call { args, resolved }, connection.session.db)
+                    .is_err()
                 || (command.has(Flag::Peer) && connection.session.peer.is_none())
                 || only_route.is_some_and(|route| route != resolved.route)
                 || (end > first && command.writes() && !writes_are_free)

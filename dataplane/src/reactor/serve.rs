@@ -7,6 +7,7 @@ use heatsink_engine::{Key, Tripwire};
 
 use super::Reactor;
 use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
+use crate::access::MAX_GUEST_REQUEST_BYTES;
 use crate::commands::{
     Admission, Call, Context, Effect, PREFETCH, Ran, Recent, Resolved, Route, View,
 };
@@ -47,6 +48,7 @@ impl Reactor {
     /// Gives a connection one turn. The core must have read the chain since the input arrived.
     pub(super) fn serve(&mut self, connection: &mut Connection) {
         connection.in_ready = false;
+        self.follow_user(connection);
         if connection.framing.is_none() && connection.can_run() {
             self.greet(connection);
         }
@@ -101,6 +103,10 @@ impl Reactor {
             return None;
         }
         if !inbox.has_request() {
+            if connection.is_rationed() && inbox.unfinished_bytes() > MAX_GUEST_REQUEST_BYTES {
+                self.refuse(connection, &ProtocolError::TooLongForGuest);
+                return None;
+            }
             connection.starved = true;
             self.put_back(connection, inbox);
             return None;
@@ -142,7 +148,7 @@ impl Reactor {
         let (first, mut stop) = (inbox.next, Stop::Done);
         let end = inbox.batch.len().min(first + MAX_BATCH);
         let room = OUTPUT_PAUSE_BYTES.saturating_sub(connection.output_bytes());
-        let (mut caller, mut prefetched) = (connection.caller(), first);
+        let (mut caller, mut prefetched, mut allowed) = (connection.caller(), first, first);
         while inbox.next < end && unit.reply.size() <= room {
             if inbox.next >= prefetched {
                 if inbox.next > first && Instant::now() > self.now + TIME_SLICE {
@@ -156,8 +162,11 @@ impl Reactor {
                 && self.is_unrestricted(&connection.session)
             {
                 let before = inbox.next;
-                self.run_plain(connection, inbox, prefetched, room, &mut unit.reply);
-                self.run_copied(connection, inbox, prefetched, room, &mut unit.reply);
+                if before >= allowed {
+                    allowed = connection.session.allowed_until(&inbox.batch, before, prefetched);
+                }
+                self.run_plain(connection, inbox, allowed, room, &mut unit.reply);
+                self.run_copied(connection, inbox, allowed, room, &mut unit.reply);
                 if connection.is_blocked() || self.own_shard_is_at_merge_cap() {
                     break;
                 } else if inbox.next > before {
@@ -165,7 +174,8 @@ impl Reactor {
                 }
             }
             let call = Call::of(&inbox.batch, inbox.next);
-            caller.request = inbox.batch.id(inbox.next);
+            (caller.request, caller.actor) =
+                (inbox.batch.id(inbox.next), connection.session.login.actor);
             match self.run_one(connection, &call, caller, &mut holding, &mut unit.reply) {
                 Ok(()) => inbox.next += 1,
                 Err(reason) => {
@@ -173,6 +183,7 @@ impl Reactor {
                     break;
                 }
             }
+            allowed = inbox.next;
             if connection.session.quitting {
                 connection.close();
                 break;
@@ -332,6 +343,9 @@ impl Reactor {
         holding: &mut Holding<'_>,
         reply: &mut Reply,
     ) -> Result<(), Stop> {
+        if self.delays_login(connection, call) {
+            return Err(Stop::Done);
+        }
         let mut admission = Admission::of(call, &connection.session, self.memory_is_full);
         if !matches!(admission, Admission::Refuse(_))
             && let Some(error) = self.disk_refusal(call, &connection.session)

@@ -22,6 +22,8 @@ use crate::settings::Values;
 
 /// How long a closing connection goes on dropping input, so that the client can read its replies.
 const LINGER: Duration = Duration::from_secs(1);
+/// How much is received at a time before login. The requests in it take some more to decode.
+const GUEST_RATION_BYTES: u32 = 256;
 /// Descriptors kept from clients, since a log or checkpoint that cannot open a file ends the node.
 const FILES_PER_CORE: usize = 128;
 
@@ -156,6 +158,7 @@ impl Reactor {
         let slot = self.connections.insert(None) as u32;
         let address = Address { core: self.core as u16, slot, client: card.id };
         let mut connection = Connection::new(socket, address, Session::new(card.clone()));
+        self.follow_user(&mut connection);
         let mut details = card.details();
         details.address = Some(address);
         if details.killed || self.stop_by.is_some() {
@@ -175,7 +178,10 @@ impl Reactor {
         }
         match (len, &mut connection.input) {
             (Ok(len @ 1..), Input::Open) => {
-                let inbox = connection.inbox.get_or_insert_with(|| self.inboxes.take());
+                // An inbox from the pool may have grown large.
+                let is_guest = connection.session.login.is_guest();
+                let fresh = || if is_guest { Box::default() } else { self.inboxes.take() };
+                let inbox = connection.inbox.get_or_insert_with(fresh);
                 inbox.receive(self.ring.received());
                 connection.starved = false;
                 self.traffic.received_bytes += len as u64;
@@ -250,7 +256,9 @@ impl Reactor {
         }
         match (connection.receiving, connection.wants_input()) {
             (Receiving::Off, true) => {
-                connection.receiving = Receiving::On(self.ring.receive(slot, &connection.socket));
+                let ration = connection.is_rationed().then_some(GUEST_RATION_BYTES);
+                let receive = self.ring.receive(slot, &connection.socket, ration);
+                connection.receiving = Receiving::On(receive);
             }
             (Receiving::On(receive), false) => {
                 self.ring.cancel(receive);

@@ -49,6 +49,7 @@ impl Reactor {
         if let Some(partition) = &mut self.own[0] {
             partition.data.set_merge_policy(policy);
         }
+        self.node.access.log().capacity = self.values.acllog_max_len;
         if self.core == 0 {
             self.node.hot.set_tuning(Tuning {
                 period: Duration::from_millis(self.values.hot_period_ms),
@@ -100,6 +101,7 @@ impl Reactor {
     /// Runs at the start of each turn.
     pub(super) fn keep_time(&mut self) {
         self.follow_settings();
+        self.follow_users();
         self.next_count = self.tally.counter.tick(self.now);
         self.follow_memory(if self.memory_is_full { 0 } else { MEMORY_STEP_BYTES });
         if self.now >= self.next_tick {
@@ -120,6 +122,7 @@ impl Reactor {
         }
         self.accept();
         self.end_lingering();
+        self.end_login_delays();
         self.tend_links();
         self.retry_writes();
         self.follow_memory(0);

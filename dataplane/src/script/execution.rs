@@ -1,5 +1,6 @@
 //! One run of a script: its arguments, the commands that it calls, and its reply.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use heatsink_engine::{Db, Shard};
@@ -11,6 +12,7 @@ use super::machine::{ARGV_NAME, GLOBALS, HANDLER, KEYS_NAME, Machine, Parts, SLO
 use super::watch::{Interruption, Watch};
 use super::{HOST, Limits, Target};
 use crate::commands::disk;
+use crate::access::{Place, User};
 use crate::commands::{
     Call, Command, CommandError, Context, Effect, Flag, Keys, MAX_REPLY_BYTES, Outcome, Resolved,
     Route, Run, View, table,
@@ -61,6 +63,8 @@ struct Execution<'r, 'v> {
     db: Db,
     held: ShardSet,
     holds_all: bool,
+    /// Its user, unless that has full rights.
+    limits: Option<Arc<User>>,
     read_only: bool,
     /// Whether it may begin with a write that takes memory.
     may_grow: bool,
@@ -157,6 +161,7 @@ fn run_on(
         db,
         held,
         holds_all,
+        limits: node.access.limits_of(caller.actor),
         read_only: !may_write || flags.no_writes(),
         may_grow,
         requests: 0,
@@ -290,6 +295,15 @@ impl Execution<'_, '_> {
         }
     }
 
+    /// The error for a request that the script's user has no right to.
+    #[inline]
+    fn denial(&self) -> Option<String> {
+        let (user, call) = (self.limits.as_ref()?, Call::of(&self.scratch.request, 0));
+        let denial = user.check(&call, self.view.db).err()?;
+        self.view.log_denial(denial, Place::Script, &user.name, &call);
+        Some(format!("ERR ACL failure in script: {}", denial.message(&user.name, &call)))
+    }
+
     /// Whether the request can run in some of the shards, in a way that can be undone.
     fn check_reach(&mut self) -> Result<(), Ending> {
         let (call, view) = (Call::of(&self.scratch.request, 0), &mut *self.view);
@@ -373,11 +387,24 @@ impl World for Execution<'_, '_> {
         self.ending.is_none()
     }
 
+    fn permits(&mut self, stack: &Stack<'_>) -> Result<bool, &'static str> {
+        self.gather(stack)?;
+        let call = Call::of(&self.scratch.request, 0);
+        if call.resolved.command.has(Flag::Refusal) {
+            return Err("ERR Wrong number of args for server.acl_check_cmd()");
+        }
+        Ok(self.limits.as_ref().is_none_or(|user| user.check(&call, self.view.db).is_ok()))
+    }
+
     fn call(&mut self, stack: &mut Stack<'_>, protocol: Protocol) -> Fallible<bool> {
         if self.ending.is_some() {
             return Err(ended());
         }
         if let Some(error) = self.gather(stack).err().or_else(|| self.refusal()) {
+            push_error(stack, error);
+            return Ok(true);
+        }
+        if let Some(error) = self.denial() {
             push_error(stack, error);
             return Ok(true);
         }

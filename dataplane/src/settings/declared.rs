@@ -8,9 +8,10 @@ use heatsink_engine::storage::DEFAULT_CHECKPOINT_BYTES;
 
 use super::events::Letters;
 use super::format::{
-    Address, Choice, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
+    Address, Choice, FilePath, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
 };
 use super::machine;
+use super::secret::{Password, Secret};
 
 /// The most reactors that one server runs.
 pub const MAX_CORES: usize = 256;
@@ -104,7 +105,7 @@ const fn placeholder<T, F: Format<T>>(_: &F) -> &'static str {
 }
 
 declare! {
-    /// The address to listen on. It must be a loopback address, as there are no passwords.
+    /// The address to listen on. Any but a loopback address needs a password for every user.
     bind: IpAddr {
         name: "bind",
         format: Address,
@@ -118,6 +119,36 @@ declare! {
         format: Integer(0, 65_535),
         default: 6379,
         live: false,
+    }
+    /// The password of the user `default`. Other users of the machine can see a flag, so prefer the
+    /// variable or `requirepass-file`.
+    requirepass: Secret {
+        name: "requirepass",
+        format: Password,
+        default: Secret::default() => "none",
+        live: true,
+    }
+    /// A file whose one line is the value for `requirepass`.
+    requirepass_file: Option<PathBuf> {
+        name: "requirepass-file",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// A file of users, in the form of `ACL LIST`. `ACL SAVE` writes it, and `ACL LOAD` reads it
+    /// again.
+    aclfile: Option<PathBuf> {
+        name: "aclfile",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// How many refusals `ACL LOG` keeps.
+    acllog_max_len: usize {
+        name: "acllog-max-len",
+        format: Integer(0, 100_000),
+        default: 128,
+        live: true,
     }
     /// How many reactors to run, each with one shard. It may exceed the CPUs, and may differ
     /// between starts on one folder.
@@ -253,21 +284,6 @@ declare! {
     }
 }
 
-/// The server was asked to listen where other machines could reach it.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot bind to {0}: Heatsink has no passwords, so anyone who reached that address could read \
-     and delete all data; use a loopback address, such as --bind 127.0.0.1 or --bind ::1"
-)]
-pub struct ExposedAddress(IpAddr);
-
-impl Values {
-    /// Refuses values that are each well-formed, but unsafe to serve with.
-    pub fn check(&self) -> Result<(), ExposedAddress> {
-        if self.bind.to_canonical().is_loopback() { Ok(()) } else { Err(ExposedAddress(self.bind)) }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -282,24 +298,10 @@ mod tests {
     #[test]
     fn defaults_are_valid_and_read_back_as_shown() {
         let defaults = Values::default();
-        defaults.check().unwrap();
         let mut values = defaults.clone();
         for setting in SETTINGS {
             (setting.assign)(&mut values, (setting.show)(&defaults).as_bytes()).unwrap();
         }
         assert_eq!(values, defaults);
-    }
-
-    #[test]
-    fn only_loopback_may_be_bound() {
-        let check =
-            |bind: &str| Values { bind: bind.parse().unwrap(), ..Values::default() }.check();
-        for bind in ["127.0.0.1", "127.4.5.6", "::1", "::ffff:127.0.0.1"] {
-            check(bind).unwrap();
-        }
-        for bind in ["0.0.0.0", "::", "192.0.2.1", "::ffff:192.0.2.1"] {
-            let message = check(bind).unwrap_err().to_string();
-            assert!(message.contains(bind) && message.contains("--bind 127.0.0.1"), "{message}");
-        }
     }
 }

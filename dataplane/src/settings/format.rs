@@ -54,6 +54,9 @@ pub enum Invalid {
     /// An empty path.
     #[error("argument must be a path")]
     Folder,
+    /// Too long for a password.
+    #[error("argument must be at most 2 KB")]
+    Password,
 }
 
 pub(super) trait Format<T> {
@@ -221,6 +224,25 @@ impl Format<PathBuf> for Folder {
 
     fn accepts(&self) -> String {
         "a path".to_owned()
+    }
+}
+
+/// A file's path. An empty one is none.
+pub(super) struct FilePath;
+
+impl Format<Option<PathBuf>> for FilePath {
+    const PLACEHOLDER: &'static str = "FILE";
+
+    fn parse(&self, text: &[u8]) -> Result<Option<PathBuf>, Invalid> {
+        Ok(Folder.parse(text).ok())
+    }
+
+    fn show(&self, path: &Option<PathBuf>) -> String {
+        path.as_ref().map(|path| Folder.show(path)).unwrap_or_default()
+    }
+
+    fn accepts(&self) -> String {
+        Folder.accepts()
     }
 }
 

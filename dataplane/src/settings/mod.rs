@@ -11,10 +11,12 @@ mod live;
 mod machine;
 #[cfg(test)]
 mod manual;
+mod secret;
 mod sources;
 
-pub use declared::{Engine, ExposedAddress, MAX_CORES, Values};
+pub use declared::{Engine, MAX_CORES, Values};
 pub use events::Class;
 pub use format::Invalid;
 pub use live::{SettingError, Settings};
+pub use secret::{REDACTED, Secret, SecretFileError};
 pub use sources::{LoadError, Origin, flags, load};

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgMatches, value_parser};
 
 use super::declared::{SETTINGS, Setting, Values};
-use super::format::MB;
+use super::format::{Format, MB};
+use super::secret::{Password, REDACTED};
 
 const CONFIG_FLAG: &str = "config";
 const CONFIG_VARIABLE: &str = "HEATSINK_CONFIG";
@@ -166,7 +167,10 @@ impl Origin {
         LoadError::Invalid {
             name: self.name_of(setting),
             origin: self.clone(),
-            value: String::from_utf8_lossy(text).into_owned(),
+            value: match setting.placeholder {
+                Password::PLACEHOLDER => REDACTED.to_owned(),
+                _ => String::from_utf8_lossy(text).into_owned(),
+            },
             accepts: (setting.accepts)(),
         }
     }

@@ -13,7 +13,7 @@ use crate::harness::{
 
 /// The start must end with exit code 1 and one line that holds all `phrases`.
 #[track_caller]
-fn assert_refused(command: &mut Command, phrases: &[&str]) {
+pub fn assert_refused(command: &mut Command, phrases: &[&str]) {
     let finished = Process::run(command);
     assert_eq!(finished.status.code(), Some(1), "{finished:?}");
     assert_eq!(finished.output.lines().count(), 1, "{finished:?}");

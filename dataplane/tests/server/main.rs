@@ -4,6 +4,7 @@
 
 pub mod harness;
 
+mod access;
 mod applications;
 mod backup;
 mod bad_input;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use heatsink_engine::DATABASES;
 
 use super::profile::Profile;
+use crate::access::Access;
 use crate::commands::error::excerpt;
 use crate::commands::parse::{self, Keyword, Options};
 use crate::commands::{CommandError, Outcome};
@@ -22,7 +23,12 @@ impl<'a> Filter<'a> {
         Self([("addr".to_owned(), spelt(address, |it| it.card.peer.to_string()))].into())
     }
 
-    pub fn parse(mut options: Options<'a>, own: u64, mut skip_own: bool) -> Outcome<Self> {
+    pub fn parse(
+        mut options: Options<'a>,
+        access: &Access,
+        own: u64,
+        mut skip_own: bool,
+    ) -> Outcome<Self> {
         let mut tests = BTreeMap::new();
         while let Some(keyword) = options.keyword() {
             let test = match keyword.as_str() {
@@ -37,9 +43,9 @@ impl<'a> Filter<'a> {
                 name @ "maxage" => at_least(name, options.value()?, |it| it.age_secs)?,
                 name @ "idle" => at_least(name, options.value()?, |it| it.idle_secs)?,
                 name => match name.strip_prefix("not-") {
-                    None => negatable(name, &mut options)?,
+                    None => negatable(name, &mut options, access)?,
                     Some(name) => {
-                        let test = negatable(name, &mut options)?;
+                        let test = negatable(name, &mut options, access)?;
                         Box::new(move |it: &Profile<'_>| !test(it))
                     }
                 },
@@ -90,7 +96,7 @@ fn letters(
 }
 
 /// The tests that also have a form with `NOT-`.
-fn negatable<'a>(name: &str, options: &mut Options<'a>) -> Outcome<Test<'a>> {
+fn negatable<'a>(name: &str, options: &mut Options<'a>, access: &Access) -> Outcome<Test<'a>> {
     let value = options.value()?;
     Ok(match name {
         "id" => {
@@ -109,7 +115,7 @@ fn negatable<'a>(name: &str, options: &mut Options<'a>) -> Outcome<Test<'a>> {
                 return Err(CommandError::other(message));
             }
         },
-        "user" if value == b"default" => Box::new(|_| true),
+        "user" if access.named(value).is_some() => spelt(value, |it| it.user().to_owned()),
         "user" => return Err(CommandError::other(format!("No such user '{}'", options.last()))),
         "db" => {
             let db = number("DB", value)?;

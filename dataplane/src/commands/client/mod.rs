@@ -5,7 +5,7 @@ mod profile;
 mod tracking;
 
 use self::filter::Filter;
-use self::profile::Profile;
+pub use self::profile::Profile;
 use super::Arity::{AtLeast, Exactly};
 use super::connection::label;
 use super::parse::{self, Keyword, Options};
@@ -88,7 +88,8 @@ fn info(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 
 fn list(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     refresh_own_card(cx, call);
-    let filter = Filter::parse(Options::new(call.args, 2), cx.session.card.id, false)?;
+    let filter =
+        Filter::parse(Options::new(call.args, 2), &cx.view.node.access, cx.session.card.id, false)?;
     let mut text = String::new();
     for card in cx.view.node.clients.list() {
         let profile = Profile::of(&card, cx.view.now);
@@ -124,7 +125,7 @@ fn kill(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (own, by_address) = (cx.session.card.id, call.args.len() == 3);
     let filter = match by_address {
         true => Filter::address(call.args.at(2)),
-        false => Filter::parse(Options::new(call.args, 2), own, true)?,
+        false => Filter::parse(Options::new(call.args, 2), &cx.view.node.access, own, true)?,
     };
     let mut doomed = cx.view.node.clients.list();
     doomed.retain(|card| filter.admits(&Profile::of(card, cx.view.now)));

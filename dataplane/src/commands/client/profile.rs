@@ -5,6 +5,7 @@ use std::sync::MutexGuard;
 
 use heatsink_engine::Millis;
 
+use crate::access::DEFAULT_USER;
 use crate::node::{ClientCard, Details};
 use crate::tracking::Mode;
 
@@ -22,6 +23,10 @@ impl<'a> Profile<'a> {
         let [age_secs, idle_secs] =
             [card.created, details.last_active].map(|then| now.saturating_sub(then) / 1000);
         Self { card, details, age_secs, idle_secs }
+    }
+
+    pub fn user(&self) -> &str {
+        self.details.user.as_deref().unwrap_or(DEFAULT_USER)
     }
 
     pub fn is_subscriber(&self) -> bool {
@@ -58,6 +63,7 @@ impl fmt::Display for Profile<'_> {
         let Details { name, db, watched, last_command, library_name, library_version, .. } =
             &**details;
         let (flags, capa, resp) = (self.flags(), self.capabilities(), details.protocol.version());
+        let user = self.user();
         let [sub, psub, ssub] = details.subscriptions;
         let multi = details.queued.map_or(-1, |queued| queued as i64);
         let redir = details.tracking.map_or(-1, |it| it.1);
@@ -66,7 +72,7 @@ impl fmt::Display for Profile<'_> {
             "id={id} addr={peer} laddr={local} fd={descriptor} name={name} age={age_secs} \
              idle={idle_secs} flags={flags} capa={capa} db={db} sub={sub} psub={psub} ssub={ssub} \
              multi={multi} watch={watched} qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 \
-             obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={last_command} user=default redir={redir} \
+             obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={last_command} user={user} redir={redir} \
              resp={resp} lib-name={library_name} lib-ver={library_version}"
         )
     }

@@ -158,8 +158,16 @@ impl Ring {
         unsafe { self.start(entry, Operation::Bell { descriptor, count }) };
     }
 
-    pub fn receive(&mut self, slot: u32, socket: &TcpStream) -> Standing {
-        let entry = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP).build();
+    /// Receives all that comes, or just once and at most `ration` bytes.
+    pub fn receive(&mut self, slot: u32, socket: &TcpStream, ration: Option<u32>) -> Standing {
+        let socket = Fd(socket.as_raw_fd());
+        let entry = match ration {
+            None => opcode::RecvMulti::new(socket, buffers::GROUP).build(),
+            Some(len) => {
+                let once = opcode::Recv::new(socket, null_mut(), len).buf_group(buffers::GROUP);
+                once.build().flags(squeue::Flags::BUFFER_SELECT)
+            }
+        };
         // SAFETY: the entry points to nothing, and the buffers outlive every operation.
         Standing(unsafe { self.start(entry, Operation::Receive { slot }) })
     }

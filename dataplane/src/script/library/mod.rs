@@ -26,6 +26,11 @@ pub trait World {
     /// Runs the command that is the stack's arguments, and pushes its reply. Returns whether that
     /// is an error.
     fn call(&mut self, stack: &mut Stack<'_>, protocol: Protocol) -> Fallible<bool>;
+
+    /// Whether the script's user may run the command that is the stack's arguments.
+    fn permits(&mut self, _: &Stack<'_>) -> Result<bool, &'static str> {
+        Ok(false)
+    }
 }
 
 /// What natives are given. It lasts for one run, so no script inherits another's options.

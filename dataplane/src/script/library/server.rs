@@ -57,11 +57,17 @@ fn special_reply(stack: &mut Stack<'_>, push: fn(&mut Stack<'_>, &[u8])) -> Fall
     Ok(())
 }
 
-fn acl_check_command(stack: &mut Stack<'_>, _: &mut Env<'_>) -> Fallible {
+fn acl_check_command(stack: &mut Stack<'_>, env: &mut Env<'_>) -> Fallible {
     if !matches!(stack.arg(1), Value::Text(name) if table::named(name).is_some()) {
         return Err(raise_error(stack, "Invalid command passed to server.acl_check_cmd()"));
     }
-    stack.push_bool(true);
+    match env.world.permits(stack) {
+        Ok(permitted) => stack.push_bool(permitted),
+        Err(error) => {
+            push_error(stack, error);
+            return Err(Raise::Top);
+        }
+    }
     Ok(())
 }
 
