@@ -16,7 +16,7 @@ use crate::background::Background;
 use crate::cli::progress::Progress;
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
-use crate::settings::{Engine, Secret, SecretFileError, Values};
+use crate::settings::{Engine, SecretFileError, Values};
 
 /// A script may nest 200 calls through C, and 1,000 tables within the last.
 const STACK_BYTES: usize = 16 << 20;
@@ -33,9 +33,6 @@ pub enum StartError {
     /// A password's file is unusable.
     #[error(transparent)]
     Password(#[from] SecretFileError),
-    /// Settings that exclude or need each other.
-    #[error("{0}")]
-    Conflict(&'static str),
     /// The port cannot be had.
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another --port")]
     Listen(SocketAddr, io::Error),
@@ -88,14 +85,7 @@ impl Stopper {
 impl Server {
     /// Opens the data and starts every core. It returns once all of them serve.
     pub fn start(mut values: Values) -> Result<Self, StartError> {
-        if let Some(path) = &values.requirepass_file {
-            if !values.requirepass.is_empty() {
-                return Err(StartError::Conflict(
-                    "give --requirepass or --requirepass-file, not both",
-                ));
-            }
-            values.requirepass = Secret::read(path)?;
-        }
+        values.read_passwords()?;
         let access = Access::new(&values).map_err(|error| StartError::Access(error.into()))?;
         let wanted = SocketAddr::new(values.bind, values.port);
         let listener = listen(wanted).map_err(|error| StartError::Listen(wanted, error))?;

@@ -4,7 +4,7 @@ use heatsink_engine::Db;
 
 use super::traits::Quirk;
 use super::{Need, Reason, Selector, Traits, User};
-use crate::commands::{Call, CommandError, Flag, Keys, excerpt, parse};
+use crate::commands::{Call, CommandError, Effect, Flag, Keys, Resolved, excerpt, parse};
 use crate::glob;
 use crate::protocol::Args;
 
@@ -120,6 +120,9 @@ impl User {
             return Ok(());
         }
         let (traits, mut worst) = (Traits::of(command), Denial::NotLoggedIn);
+        if traits.quirk == Quirk::Wraps {
+            return self.check_wrapped(call.args.slice(2, call.args.len() - 2), db);
+        }
         for selector in &self.selectors {
             match selector.check(traits, call, db) {
                 Ok(()) => return Ok(()),
@@ -127,6 +130,19 @@ impl User {
             }
         }
         Err(worst)
+    }
+
+    #[inline(never)]
+    fn check_wrapped(&self, args: Args<'_>, db: Db) -> Result<(), Denial> {
+        let inner = Call { args, resolved: &Resolved::new(args, 1) };
+        let command = inner.resolved.command;
+        if command.effect != Effect::Read || Traits::of(command).quirk == Quirk::Wraps {
+            return Err(Denial::Command);
+        }
+        self.check(&inner, db).map_err(|denial| match denial {
+            Denial::Key(at) => Denial::Key(at + 2),
+            other => other,
+        })
     }
 
     /// Whether it has the right to a key, in `db` if that is known.

@@ -65,7 +65,7 @@ const EXCEPTIONS: &[(&str, &str)] = &[
          command|help command|info command|list",
     ),
     ("dangerous", "info"),
-    ("read hot", "hot.list"),
+    ("read hot", "hot.list zone.read"),
     ("write lease", "lease.extend lease.fail lease.release"),
     (
         "",
@@ -146,6 +146,8 @@ pub(super) enum Quirk {
     AllDatabases,
     /// It gives or changes any data, without naming it.
     Everything,
+    /// From its second argument on it is another request, whose rights are all that it needs.
+    Wraps,
 }
 
 pub struct Traits {
@@ -193,7 +195,7 @@ fn categories(command: &Command) -> u32 {
 }
 
 fn is_peer(command: &Command) -> bool {
-    command.name.starts_with("peer.")
+    command.has(Flag::Peer) || command.name.starts_with("peer.")
 }
 
 impl Traits {
@@ -210,6 +212,7 @@ impl Traits {
             "move" => Quirk::Move,
             "copy" => Quirk::Copy,
             "swapdb" => Quirk::SwapDb,
+            "zone.read" => Quirk::Wraps,
             "flushall" => Quirk::AllDatabases,
             name if is_peer(command) || name.starts_with("backup") => Quirk::Everything,
             _ => Quirk::None,
@@ -280,6 +283,6 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
 
 /// Every command and subcommand that a request can be resolved to.
 pub(super) fn every_command() -> impl Iterator<Item = &'static Command> {
-    let listed = table::all().filter_map(|command| table::named(command.name.as_bytes()));
+    let listed = table::with_internal().filter_map(|command| table::named(command.name.as_bytes()));
     listed.flat_map(|command| std::iter::once(command).chain(command.subcommands()))
 }

@@ -7,6 +7,7 @@ use super::{Call, Command, CommandError, Context, Flag, Outcome, excerpt};
 use crate::node::Node;
 use crate::protocol::Reply;
 use crate::pubsub::Kind;
+use crate::settings::Values;
 
 /// The id of the last call of an introduction.
 pub const INTRODUCED: u32 = 1;
@@ -20,6 +21,10 @@ pub const COMMANDS: &[Command] = &[
 pub fn introduce(node: &Node, to: NodeId, frame: &mut RequestBuilder) {
     let cluster = node.cluster.as_ref().expect("only a cluster has links");
     let id = format!("{:032x}", cluster.table().cluster);
+    let Values { cluster_user, cluster_password, requirepass, .. } = node.settings.current();
+    if let Some(password) = [cluster_password, requirepass].iter().find(|it| !it.is_empty()) {
+        frame.call(INTRODUCED - 1, [b"AUTH", cluster_user.as_bytes(), password.reveal()]);
+    }
     frame.call(INTRODUCED, ["PEER.HELLO", &id, &cluster.me.to_string(), &to.to_string()]);
 }
 

@@ -60,7 +60,7 @@ const SLOTS: usize = 2048;
 /// Open addressing, kept sparse so that a lookup nearly always ends at its first slot.
 static INDEX: LazyLock<[Option<(u64, &'static Command)>; SLOTS]> = LazyLock::new(|| {
     let mut index = [None; SLOTS];
-    for command in all().chain(INTERNAL.iter().copied().flatten()) {
+    for command in with_internal() {
         let digest = digest(command.name.as_bytes());
         let mut slot = first_slot(digest);
         while index[slot].is_some() {
@@ -104,6 +104,11 @@ fn is_named(lower_case: &str, typed: &[u8]) -> bool {
 /// Every command, without subcommands.
 pub fn all() -> impl Iterator<Item = &'static Command> {
     FAMILIES.iter().copied().flatten()
+}
+
+/// The same, and then the internal ones.
+pub fn with_internal() -> impl Iterator<Item = &'static Command> {
+    all().chain(INTERNAL.iter().copied().flatten())
 }
 
 /// The command called `name`, in any case.

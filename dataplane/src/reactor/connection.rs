@@ -178,7 +178,7 @@ impl Connection {
     /// Whether it is given only a little input at a time, as it is until it has logged in.
     #[inline]
     pub fn is_rationed(&self) -> bool {
-        self.session.login.is_guest() && self.input == Input::Open
+        self.session.login.is_guest() && self.input == Input::Open && self.link.is_none()
     }
 
     #[inline]

@@ -179,7 +179,7 @@ impl Reactor {
         match (len, &mut connection.input) {
             (Ok(len @ 1..), Input::Open) => {
                 // An inbox from the pool may have grown large.
-                let is_guest = connection.session.login.is_guest();
+                let is_guest = connection.is_rationed();
                 let fresh = || if is_guest { Box::default() } else { self.inboxes.take() };
                 let inbox = connection.inbox.get_or_insert_with(fresh);
                 inbox.receive(self.ring.received());

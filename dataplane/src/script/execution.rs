@@ -11,8 +11,8 @@ use super::lua::{Fallible, Raise, Stack, Value};
 use super::machine::{ARGV_NAME, GLOBALS, HANDLER, KEYS_NAME, Machine, Parts, SLOTS};
 use super::watch::{Interruption, Watch};
 use super::{HOST, Limits, Target};
-use crate::commands::disk;
 use crate::access::{Place, User};
+use crate::commands::disk;
 use crate::commands::{
     Call, Command, CommandError, Context, Effect, Flag, Keys, MAX_REPLY_BYTES, Outcome, Resolved,
     Route, Run, View, table,

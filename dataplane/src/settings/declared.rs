@@ -11,7 +11,7 @@ use super::format::{
     Address, Choice, FilePath, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
 };
 use super::machine;
-use super::secret::{Password, Secret};
+use super::secret::{Password, Secret, UserName};
 
 /// The most reactors that one server runs.
 pub const MAX_CORES: usize = 256;
@@ -139,6 +139,27 @@ declare! {
     /// again.
     aclfile: Option<PathBuf> {
         name: "aclfile",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// The user that this node logs in as on the other nodes of its cluster.
+    cluster_user: String {
+        name: "cluster-user",
+        format: UserName,
+        default: "default".to_owned(),
+        live: true,
+    }
+    /// That user's password.
+    cluster_password: Secret {
+        name: "cluster-password",
+        format: Password,
+        default: Secret::default() => "`requirepass`",
+        live: true,
+    }
+    /// A file whose one line is the value for `cluster-password`.
+    cluster_password_file: Option<PathBuf> {
+        name: "cluster-password-file",
         format: FilePath,
         default: None => "none",
         live: false,

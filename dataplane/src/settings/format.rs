@@ -54,6 +54,9 @@ pub enum Invalid {
     /// An empty path.
     #[error("argument must be a path")]
     Folder,
+    /// Empty, or with a space.
+    #[error("argument must be a user's name")]
+    UserName,
     /// Too long for a password.
     #[error("argument must be at most 2 KB")]
     Password,

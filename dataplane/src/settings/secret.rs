@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::Values;
 use super::format::{Format, Invalid};
+use crate::access::User;
 
 const MAX_PASSWORD_BYTES: usize = 2048;
 /// What is shown in a password's place.
@@ -17,8 +19,31 @@ pub struct Secret(Box<[u8]>);
 
 /// Why a file gave no password.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot read a password from {0:?}: {1}; give a file with one line of UTF-8 text")]
-pub struct SecretFileError(PathBuf, io::Error);
+pub enum SecretFileError {
+    /// The file is unreadable, or is not one line of text.
+    #[error("cannot read a password from {0:?}: {1}; give a file with one line of UTF-8 text")]
+    Unusable(PathBuf, io::Error),
+    /// The setting of this name has a value already.
+    #[error("give --{0} or --{0}-file, not both")]
+    Twice(&'static str),
+}
+
+impl Values {
+    /// Takes the passwords that were given as files from there.
+    pub fn read_passwords(&mut self) -> Result<(), SecretFileError> {
+        for (name, secret, file) in [
+            ("requirepass", &mut self.requirepass, &self.requirepass_file),
+            ("cluster-password", &mut self.cluster_password, &self.cluster_password_file),
+        ] {
+            match file {
+                Some(_) if !secret.is_empty() => return Err(SecretFileError::Twice(name)),
+                Some(path) => *secret = Secret::read(path)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
 
 impl Secret {
     /// Wraps a password.
@@ -42,7 +67,7 @@ impl Secret {
         File::open(path)
             .and_then(|file| io::read_to_string(file.take(2 * MAX_PASSWORD_BYTES as u64)))
             .and_then(parse)
-            .map_err(|cause| SecretFileError(path.to_owned(), cause))
+            .map_err(|cause| SecretFileError::Unusable(path.to_owned(), cause))
     }
 
     /// Whether there is no password.
@@ -77,5 +102,23 @@ impl Format<Secret> for Password {
 
     fn accepts(&self) -> String {
         "text of up to 2 KB".to_owned()
+    }
+}
+
+pub(super) struct UserName;
+
+impl Format<String> for UserName {
+    const PLACEHOLDER: &'static str = "USER";
+
+    fn parse(&self, text: &[u8]) -> Result<String, Invalid> {
+        User::parse_name(text).map(|name| name.to_string()).or(Err(Invalid::UserName))
+    }
+
+    fn show(&self, name: &String) -> String {
+        name.clone()
+    }
+
+    fn accepts(&self) -> String {
+        "a user's name".to_owned()
     }
 }
