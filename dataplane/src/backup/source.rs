@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use heatsink_engine::collection::Malformed;
 use heatsink_engine::storage::{BUCKETS, Snapshot, StorageError};
@@ -21,6 +21,8 @@ const UNLIMITED_CAPTURE_BYTES: u64 = 1 << 30;
 
 /// How often a wait looks whether the node is stopping, after which no answer may come.
 const STOP_CHECK: Duration = Duration::from_millis(50);
+/// How long a backup waits for its checkpoints while the disk is full.
+const FULL_DISK_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Why a backup has no end mark.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +34,8 @@ pub enum Failure {
          allowed for them; write the backup to a faster place, or raise maxmemory"
     )]
     Outrun,
+    #[error("a backup needs a checkpoint, but {0}")]
+    DiskFull(String),
     #[error("the server is stopping")]
     Stopping,
     #[error("the client has gone")]
@@ -110,11 +114,17 @@ impl Source {
 }
 
 fn receive<T>(node: &Node, from: &Receiver<T>) -> Result<T, Failure> {
+    let started = Instant::now();
     loop {
         match from.recv_timeout(STOP_CHECK) {
             Ok(received) => return Ok(received),
             Err(RecvTimeoutError::Timeout) if !node.is_stopping() => {}
             Err(_) => return Err(Failure::Stopping),
+        }
+        if started.elapsed() > FULL_DISK_PATIENCE
+            && let Some(trouble) = node.space.get().and_then(|space| space.trouble())
+        {
+            return Err(Failure::DiskFull(trouble));
         }
     }
 }

@@ -31,6 +31,9 @@ struct Options {
     /// Copy one node of a Redis Cluster, which holds only a part of its keys
     #[arg(long)]
     one_node: bool,
+    // Taken only to be refused: clap would quote a URL that lacks its --from.
+    #[arg(hide = true)]
+    stray: Vec<OsString>,
     #[command(flatten)]
     target: Endpoint,
 }
@@ -52,6 +55,9 @@ pub(super) fn command() -> Command {
 pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
     super::serve::log_to_stderr();
+    if !options.stray.is_empty() || options.target.host.contains('@') {
+        return Err("name the source with --from, and the target with --host and --port".into());
+    }
     let url = Url::parse(options.from.as_encoded_bytes())?;
     if options.into_db.is_some() && url.as_ref().is_none_or(|url| url.db.is_none()) {
         return Err("--into-db needs a source that ends in a database, as in redis://HOST/2".into());

@@ -80,6 +80,12 @@ fn a_user_who_may_only_read_will_do_and_the_password_is_never_shown() {
     let url = format!("redis://reader:s3cret%40%2F%25@{address}");
     let mistyped = format!("--from={}", url.replace("://", ":/"));
     assert!(!fails(against(&target, "import").arg(mistyped), "neither").contains("s3cret"));
+    for misplaced in [url.clone(), format!("--host={url}")] {
+        let mut command = import(&address.to_string(), &target);
+        assert!(!fails(command.arg(misplaced), "name the source with").contains("s3cret"));
+    }
+    let unnamed = Process::run(against(&target, "import").arg(&url)).output;
+    assert!(unnamed.contains("--from") && !unnamed.contains("s3cret"), "{unnamed}");
     let help = succeeds(heatsink("import").arg("--help").env("IMPORT_FROM", &url));
     let output = succeeds(against(&target, "import").env("IMPORT_FROM", &url));
     assert!(!help.contains("s3cret") && !output.contains("s3cret"));

@@ -9,7 +9,7 @@ use std::{mem, thread};
 use super::Shard;
 use crate::key::{Db, Key, SYSTEM_DB};
 use crate::row::{Millis, Row};
-use crate::table::{Position, Table, position};
+use crate::table::{Position, Table, position, rehash};
 
 /// A step ends at either, which keeps it to a few hundred microseconds.
 const STEP_ROWS: usize = 512;
@@ -105,14 +105,14 @@ impl Capture {
             let cleared: usize = self.cleared.iter().map(|(_, table)| table.totals().bytes).sum();
             held += cleared.saturating_sub(self.bytes_at_start.saturating_sub(bytes_in_use()));
         }
-        held.saturating_sub(self.copies.largest) > self.limit
+        held.saturating_sub(self.copies.largest + STEP_BYTES) > self.limit
     }
 
     /// Copies the next few rows of `table`, and returns the walk unless that was its end.
     fn advance(&mut self, mut walk: Walk, table: &Table) -> Option<Walk> {
         let mut ahead = Vec::new();
         let mut next = table.scan(walk.next, STEP_ROWS, |row| {
-            ahead.push((position(Key::new(row.key()).hash), row));
+            ahead.push((position(rehash(row)), row));
         });
         ahead.sort_unstable_by_key(|&(position, _)| position);
         let full = self.copies.bytes + STEP_BYTES;
@@ -157,7 +157,7 @@ impl Capture {
 
 impl Shard {
     /// Starts to capture the rows as they are now. It is given up once it takes more than `limit`
-    /// bytes, beside its largest row. All rows must be in memory.
+    /// bytes, beside one step and its largest row. All rows must be in memory.
     pub fn begin_capture(&mut self, limit: usize) {
         self.end_capture();
         let walk = |db: usize| Walk { db: db as Db, next: 0, changed: BTreeSet::new() };

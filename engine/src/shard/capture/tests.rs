@@ -100,7 +100,7 @@ fn a_capture_is_given_up_at_its_limit() {
         }
         fill(&mut shard, 50);
         assert!(shard.capture.is_some());
-        fill(&mut shard, 200);
+        fill(&mut shard, 500);
         assert!(shard.continue_capture().is_none());
     }
 }
