@@ -252,7 +252,6 @@ fn load(
         node.scripts.restore(row);
     }
     let node = node.clone();
-    node.cores[core].tree.get_or_init(|| store.tree());
     let log = store.start(cpu.map(|cpu| cpu.id), Box::new(move || node.cores[core].wake()))?;
     Ok((shard, log))
 }

@@ -71,8 +71,6 @@ pub struct Core {
     pub tree: OnceLock<heatsink_engine::storage::TreeHandle>,
     /// Its log is behind, so writes to its shard have to wait.
     pub congested: AtomicBool,
-    /// Its shard's tree, with the durable engine.
-    pub tree: OnceLock<heatsink_engine::storage::TreeHandle>,
     pub connections: AtomicUsize,
     pub stats: CachePadded<CoreStats>,
     pub usage: Arc<Usage>,
@@ -93,7 +91,6 @@ impl Core {
             tree: OnceLock::new(),
             bell: reactor::event_file()?,
             congested: AtomicBool::new(false),
-            tree: OnceLock::new(),
             connections: AtomicUsize::new(0),
             stats: CachePadded::default(),
             usage: Arc::default(),
