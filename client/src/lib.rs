@@ -39,6 +39,7 @@ mod machine;
 mod net;
 mod pipeline;
 mod profile;
+pub mod routing;
 mod scripts;
 mod sets;
 mod sorted_sets;

@@ -3,6 +3,7 @@
 mod handle;
 mod proposal;
 pub mod replica;
+pub mod zone;
 
 pub use handle::Cluster;
 pub use heatsink_wire::{Learner, Member, NodeId, Placement, Table};
