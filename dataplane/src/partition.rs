@@ -85,9 +85,13 @@ impl Partition {
         })
     }
 
+    pub fn reported_memory(&self) -> usize {
+        self.reported_memory
+    }
+
     /// Tells the node how much memory the shard uses, if that has changed by more than `step`.
     pub fn report_memory(&mut self, node: &Node, step: usize) {
-        let used = self.data.usage().bytes;
+        let used = self.data.cached_bytes();
         if used.abs_diff(self.reported_memory) > step {
             node.used_memory.fetch_add(used.wrapping_sub(self.reported_memory), Relaxed);
             self.reported_memory = used;

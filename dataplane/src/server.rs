@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use core_affinity::CoreId;
-use heatsink_engine::storage::{Log, Options, Records, ShardStore, StorageError, Store};
-use heatsink_engine::{SYSTEM_DB, Shard};
+use heatsink_engine::storage::{BUCKETS, Log, Options, Records, ShardStore, StorageError, Store};
+use heatsink_engine::{Backing, OpenError, SYSTEM_DB, Shard};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::access::{self, Access};
@@ -242,11 +242,22 @@ fn load(
     node: &Arc<Node>,
     core: usize,
     cpu: Option<CoreId>,
-) -> Result<(Shard, Log), StorageError> {
+) -> Result<(Shard, Log), StartError> {
     node.space.get_or_init(|| store.space());
     node.cores[core].tree.get_or_init(|| store.tree());
-    let mut shard = Shard::durable(Records::new(heatsink_wire::bucket));
-    shard.load(&store)?;
+    let (waker, failer, cores) = (node.clone(), node.clone(), node.cores.len());
+    let backing = Backing {
+        tree: store.tree(),
+        bucket_of: heatsink_wire::bucket,
+        buckets: (0..BUCKETS).filter(|&it| heatsink_wire::core_of(it, cores) == core).collect(),
+        wake: Arc::new(move || waker.cores[core].wake()),
+        fail: Arc::new(move |error| failer.fail(error)),
+    };
+    let mut shard = match Shard::open(Records::new(heatsink_wire::bucket), backing) {
+        Ok(shard) => shard,
+        Err(OpenError::Storage(error)) => return Err(error.into()),
+        Err(OpenError::Thread(error)) => return Err(error.into()),
+    };
     for row in shard.rows(SYSTEM_DB) {
         node.hot.restore_mark(row.key(), row.deadline());
         node.scripts.restore(row);

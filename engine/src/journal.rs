@@ -13,6 +13,13 @@ use crate::table::Table;
 /// their id, followed by the header.
 pub(crate) const HAS_ELEMENTS: u8 = 0x80;
 
+/// The record that wrote a row with this stamp. A stamp holds only the low bits, so a very old row
+/// may pass for a recent one. That costs its reader a short wait, or keeps it in memory for longer.
+#[inline]
+pub(crate) fn record_of(stamp: u32, open: Seq) -> Seq {
+    open.saturating_sub((open as u32).wrapping_sub(stamp).into())
+}
+
 pub(crate) struct Journal {
     pub queue: MergeQueue,
     pub records: Records,
@@ -65,12 +72,23 @@ impl Journal {
         self.open as u32
     }
 
-    /// A stamp holds only the low bits, so a very old row may pass for a recent one. That costs
-    /// its reader a short wait, and nothing else.
+    #[inline]
+    pub fn open(&self) -> Seq {
+        self.open
+    }
+
+    #[inline]
+    pub fn latest(&self) -> Seq {
+        self.latest
+    }
+
+    pub fn has_open_writes(&self) -> bool {
+        self.latest == self.open
+    }
+
     #[inline]
     pub fn saw_row(&mut self, stamp: u32) {
-        let written = self.open.saturating_sub(self.stamp().wrapping_sub(stamp).into());
-        self.gate = self.gate.max(written);
+        self.gate = self.gate.max(record_of(stamp, self.open));
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! A [`Shard`] runs every operation at once against memory. A durable one also queues the rows
 //! it changed, and [`storage`] takes them to disk. Nothing here knows a socket or a protocol.
 
+mod cache;
 pub mod collection;
 mod eviction;
 mod feed;
@@ -19,6 +20,7 @@ pub mod storage;
 mod table;
 mod undo;
 
+pub use cache::{Backing, CacheStats, Wait};
 pub use eviction::Scope;
 pub use feed::Change;
 pub use hook::{Claimant, Tripwire};
@@ -27,6 +29,6 @@ pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
 pub use merge::{MergePolicy, MergeStats};
 pub use portable::{Assembly, Head, Piece};
 pub use row::{Millis, Row, Value};
-pub use shard::{Captured, Expiry, Shard};
+pub use shard::{Allotment, CURSOR_BITS, Captured, Cursor, Expiry, OpenError, Shard, Use};
 pub use size::allocated;
 pub use table::{Position, Totals};

@@ -1,6 +1,6 @@
 //! Commands on whole databases. Each needs every shard.
 
-use heatsink_engine::{DATABASES, Db, Position, Row};
+use heatsink_engine::{CURSOR_BITS, DATABASES, Db};
 
 use super::Arity::{AtLeast, Exactly};
 use super::parse::{self, Keyword, Options};
@@ -27,24 +27,51 @@ const TYPE_NAMES: [&str; 6] = ["string", "list", "set", "zset", "hash", "stream"
 
 fn dbsize(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     let db = view.db;
-    reply.count(view.shards().map(|shard| shard.totals(db).keys).sum());
+    let (shards, mut idle) = view.shards_and_idle();
+    reply.count(shards.into_iter().map(|shard| shard.count(db, &mut idle) as usize).sum());
     Ok(())
 }
 
-fn reply_keys(rows: &[&Row], reply: &mut Reply) -> Outcome {
-    if rows.iter().map(|row| row.key().len()).sum::<usize>() > MAX_REPLY_BYTES {
-        let message = "the reply is past the limit of 1 GB; use SCAN with a smaller COUNT";
-        return Err(CommandError::other(message));
+/// The keys of a reply whose length is not known in advance.
+#[derive(Default)]
+struct Found {
+    bytes: Vec<u8>,
+    lens: Vec<u32>,
+}
+
+impl Found {
+    /// Returns whether there is room for more.
+    fn add(&mut self, key: &[u8]) -> bool {
+        let has_room = self.bytes.len() <= MAX_REPLY_BYTES;
+        if has_room {
+            self.bytes.extend_from_slice(key);
+            self.lens.push(key.len() as u32);
+        }
+        has_room
     }
-    reply.array(rows.len());
-    rows.iter().for_each(|row| reply.bulk(row.key()));
-    Ok(())
+
+    fn reply(&self, reply: &mut Reply) -> Outcome {
+        if self.bytes.len() > MAX_REPLY_BYTES {
+            let message = "the reply is past the limit of 1 GB; use SCAN with a smaller COUNT";
+            return Err(CommandError::other(message));
+        }
+        reply.array(self.lens.len());
+        self.lens.iter().fold(&self.bytes[..], |bytes, &len| {
+            let (key, rest) = bytes.split_at(len as usize);
+            reply.bulk(key);
+            rest
+        });
+        Ok(())
+    }
 }
 
 fn keys(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    let (db, pattern) = (view.db, parse::pattern(&call.args[1])?);
-    let rows = view.shards().flat_map(|shard| shard.rows(db));
-    reply_keys(&rows.filter(|row| scan::matches(pattern, row.key())).collect::<Vec<_>>(), reply)
+    let (db, pattern, mut found) = (view.db, parse::pattern(&call.args[1])?, Found::default());
+    let (shards, mut idle) = view.shards_and_idle();
+    for shard in shards {
+        shard.each_key(db, &mut idle, |key| !scan::matches(pattern, key) || found.add(key));
+    }
+    found.reply(reply)
 }
 
 /// A cursor is a shard's number above a position in that shard. That keeps it far below 2^53,
@@ -61,46 +88,42 @@ fn scan(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         Ok(keyword == "type")
     })?;
 
-    let (db, mut from, mut next, mut found) = (view.db, cursor as Position, 0, Vec::new());
-    for (number, shard) in view.shards().enumerate().skip((cursor >> Position::BITS) as usize) {
-        let stop = shard.scan(db, std::mem::take(&mut from), count, |row| {
-            count = count.saturating_sub(1);
-            if kind.is_none_or(|kind| kind == row.kind().name())
-                && scan::matches(pattern, row.key())
-            {
-                found.push(row);
-            }
-        });
-        if let Some(position) = stop {
-            next = (number as u64) << Position::BITS | u64::from(position);
+    let (db, mut from, mut next) = (view.db, cursor & ((1 << CURSOR_BITS) - 1), 0);
+    let ((shards, mut idle), mut found) = (view.shards_and_idle(), Found::default());
+    for (number, shard) in shards.into_iter().enumerate().skip((cursor >> CURSOR_BITS) as usize) {
+        let stop =
+            shard.scan_keys(db, std::mem::take(&mut from), count, &mut idle, &mut |key, of| {
+                count = count.saturating_sub(1);
+                if kind.is_none_or(|kind| kind == of.name()) && scan::matches(pattern, key) {
+                    found.add(key);
+                }
+            });
+        if let Some(stop) = stop {
+            next = (number as u64) << CURSOR_BITS | stop;
             break;
         }
     }
     reply.array(2);
     reply.bulk(itoa::Buffer::new().format(next));
-    reply_keys(&found, reply)
+    found.reply(reply)
 }
 
 fn randomkey(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     let db = view.db;
-    // A shard that turns out to hold only expired keys is empty in the next round.
-    loop {
-        let sizes: Vec<_> = view.shards().map(|shard| shard.totals(db).keys).collect();
-        let total @ 1.. = sizes.iter().sum::<usize>() else {
-            reply.nil();
-            return Ok(());
-        };
-        let (pick, mut passed) = (fastrand::usize(..total), 0);
-        let chosen = view.shards().zip(sizes).find(|(_, size)| {
-            passed += size;
-            pick < passed
-        });
-        if let Some(key) = chosen.and_then(|(shard, _)| shard.random_key(db, || fastrand::u64(..)))
-        {
-            reply.bulk(key);
-            return Ok(());
-        }
+    let (mut shards, mut idle) = view.shards_and_idle();
+    let sizes: Vec<_> = shards.iter_mut().map(|shard| shard.census(db).keys).collect();
+    let (pick, mut passed) = (fastrand::u64(..sizes.iter().sum::<u64>().max(1)), 0);
+    let chosen = sizes.iter().position(|size| {
+        passed += size;
+        pick < passed
+    });
+    // The chosen shard may turn out to hold only expired keys.
+    shards.rotate_left(chosen.unwrap_or(0));
+    match shards.into_iter().find_map(|shard| shard.random_key(db, &mut idle)) {
+        Some(key) => reply.bulk(key),
+        None => reply.nil(),
     }
+    Ok(())
 }
 
 fn swapdb(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {

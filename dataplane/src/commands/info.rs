@@ -5,9 +5,9 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use heatsink_engine::DATABASES;
 use heatsink_engine::storage::Room;
 use heatsink_engine::storage::TreeStats;
+use heatsink_engine::{DATABASES, Shard};
 
 use super::Arity::AtLeast;
 use super::parse::Keyword;
@@ -66,6 +66,11 @@ const HEATSINK_COUNTERS: &[Counter] = &[
     ("merge_writes_in", |view| over_shards(view, |it| it.data.merge_stats().writes_in)),
     ("merge_rows_out", |view| over_shards(view, |it| it.data.merge_stats().rows_out)),
     ("merge_flushes", |view| over_shards(view, |it| it.data.merge_stats().flushes)),
+    ("cold_reads", |view| over_shards(view, |it| it.data.cache_stats().reads)),
+    ("cold_reads_blocking", |view| over_shards(view, |it| it.data.cache_stats().blocking_reads)),
+    ("cold_reads_joined", |view| over_shards(view, |it| it.data.cache_stats().joined)),
+    ("blind_writes", |view| over_shards(view, |it| it.data.cache_stats().blind_writes)),
+    ("rows_dropped", |view| over_shards(view, |it| it.data.cache_stats().evicted)),
     ("hot_copy_hits", |view| over_cores(view, |it| &it.hot_copy_hits)),
     ("cross_core_requests", |view| over_cores(view, |it| &it.cross_core_requests)),
     ("lease_grants", |view| over_shards(view, |it| it.leases.grants)),
@@ -277,6 +282,11 @@ fn heatsink(view: &mut View<'_>, out: &mut Report) {
     out.counters(view, HEATSINK_COUNTERS);
     // Only a cluster has other nodes to spread hot reads over.
     out.field("hotzone_hits", 0);
+    out.field("resident_keys", over_shards(view, |it| it.data.usage().keys as u64));
+    out.field("partial_shards", over_shards(view, |it| it.data.is_partial().into()));
+    let estimates =
+        |it: &Partition| (0..DATABASES).any(|db| !it.data.known_census(db).exact).into();
+    out.field("keyspace_is_estimate", over_shards(view, estimates).min(1));
     out.field("leases", over_shards(view, |it| it.leases.census().0 as u64));
     out.field("lease_waiters", over_shards(view, |it| it.leases.census().1 as u64));
 
@@ -289,7 +299,7 @@ fn heatsink(view: &mut View<'_>, out: &mut Report) {
     for (number, (core, shard)) in cores.iter().zip(view.shards()).enumerate() {
         let (requests, busy) =
             (core.stats.requests.load(Relaxed), core.stats.busy_micros.load(Relaxed));
-        let (connections, keys) = (core.connections.load(Relaxed), shard.usage().keys);
+        let (connections, keys) = (core.connections.load(Relaxed), keys_of(shard));
         out.field(
             format_args!("core{number}"),
             format_args!(
@@ -299,13 +309,17 @@ fn heatsink(view: &mut View<'_>, out: &mut Report) {
     }
 }
 
+fn keys_of(shard: &Shard) -> u64 {
+    (0..DATABASES).map(|db| shard.known_census(db).keys).sum()
+}
+
 fn keyspace(view: &mut View<'_>, out: &mut Report) {
     // The counts would wait for writes that wait for room, and keep the rest of INFO waiting.
     if view.node.space.get().is_some_and(|space| space.room() == Room::Exhausted) {
         return;
     }
     for db in 0..DATABASES {
-        let totals = view.shards().map(|shard| shard.totals(db));
+        let totals = view.shards().map(|shard| shard.census(db));
         let (keys, expiring) =
             totals.fold((0, 0), |sum, it| (sum.0 + it.keys, sum.1 + it.expiring));
         if keys > 0 {

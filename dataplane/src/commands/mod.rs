@@ -5,6 +5,7 @@ mod backup;
 mod bitmaps;
 mod catalog;
 mod client;
+mod cold;
 mod config;
 mod connection;
 mod databases;
@@ -45,6 +46,7 @@ mod tools;
 mod transaction;
 mod view;
 
+pub use cold::Need;
 pub use dispatch::Admission;
 pub use error::{CommandError, Outcome, excerpt};
 pub use info::REDIS_VERSION;

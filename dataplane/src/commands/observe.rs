@@ -52,6 +52,7 @@ impl View<'_> {
         self.tally.observed = tracked || events != 0 || self.tally.slow < TIME_ALL_BELOW;
         for partition in self.partitions.iter_mut().flatten() {
             partition.data.report(wanted);
+            self.tally.observed |= partition.data.has_giants();
             if !tracked && partition.readers.len() > 0 {
                 partition.readers = Readers::default();
             }
@@ -72,6 +73,9 @@ impl View<'_> {
         let command = call.resolved.command;
         if self.would_outgrow_memory(call) {
             return self.fail(call, CommandError::OutOfMemory, reply.mark(), reply);
+        }
+        if let Err(error) = self.check_key_size(call) {
+            return self.fail(call, error, reply.mark(), reply);
         }
         if let Some(error) = self.would_outgrow_disk(call) {
             return self.fail(call, CommandError::Disk(error), reply.mark(), reply);

@@ -88,7 +88,9 @@ impl<'a> Pattern<'a> {
         };
         key.clear();
         [prefix, element, suffix].iter().for_each(|part| key.extend_from_slice(part));
-        let row = view.get(Key::new(key))?;
+        let key = Key::new(key);
+        view.fetch(key);
+        let row = view.get(key)?;
         match field {
             Some(field) => Some(row.collection::<Hash>().ok()?.get(field)?.value),
             None => row.string().ok(),

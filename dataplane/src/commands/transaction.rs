@@ -122,6 +122,8 @@ fn exec(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
             reply.error(denial.late_error());
             continue;
         }
+        cx.view.db = cx.session.db;
+        cx.view.fetch_for(&call);
         cx.run(&call, reply);
         // Every command has to run, but a reply that is longer than this error can be dropped.
         if reply.bytes.len() > limit.max(start + REPLY_DROPPED.len()) {

@@ -74,6 +74,10 @@ pub struct Tally {
     /// The running time from which a command enters the slow log.
     pub slow: Duration,
     pub maxmemory: u64,
+    /// Whether the running command has taken its shards out of the reactor, and can give it turns.
+    pub may_attend: bool,
+    /// The most that one key may take.
+    pub key_limit: usize,
     /// The count of requests, and the time, when the last timed command of this batch ended.
     pub last_timed: Option<(u64, Instant)>,
     pub tracking_room: Room,
@@ -93,6 +97,8 @@ impl Tally {
             observed: false,
             slow: Duration::MAX,
             maxmemory: 0,
+            may_attend: false,
+            key_limit: usize::MAX,
             last_timed: None,
             tracking_room: Room::default(),
         }

@@ -71,6 +71,8 @@ pub struct Core {
     pub tree: OnceLock<heatsink_engine::storage::TreeHandle>,
     /// Its log is behind, so writes to its shard have to wait.
     pub congested: AtomicBool,
+    /// Some of its keys are on disk only.
+    pub partial: AtomicBool,
     pub connections: AtomicUsize,
     pub stats: CachePadded<CoreStats>,
     pub usage: Arc<Usage>,
@@ -91,6 +93,7 @@ impl Core {
             tree: OnceLock::new(),
             bell: reactor::event_file()?,
             congested: AtomicBool::new(false),
+            partial: AtomicBool::new(false),
             connections: AtomicUsize::new(0),
             stats: CachePadded::default(),
             usage: Arc::default(),
@@ -142,6 +145,8 @@ pub struct Node {
     pub space: OnceLock<Arc<Space>>,
     /// How many cores are congested.
     pub congested: AtomicUsize,
+    /// How often a core has changed its [`Core::partial`].
+    pub partial_changes: AtomicU64,
     /// Cores that may still have connections. Once there are none after a stop, all can leave.
     pub serving: AtomicUsize,
     /// What each of INFO's counters read at the last `CONFIG RESETSTAT`.
@@ -172,6 +177,7 @@ impl Node {
             used_memory: CachePadded::default(),
             space: OnceLock::new(),
             congested: AtomicUsize::new(0),
+            partial_changes: AtomicU64::new(0),
             serving: AtomicUsize::new(values.cores),
             stats_baseline: Mutex::default(),
             stopping: AtomicBool::new(false),

@@ -20,6 +20,9 @@ pub struct Inbox<T> {
     pub next: usize,
     /// The rows of the requests before this one have been prefetched.
     pub prefetched: usize,
+    /// The rows of the requests before this one have been read from disk. `usize::MAX` if no
+    /// request has been looked at.
+    pub ready: usize,
     /// The first byte that the decoder has not taken.
     cursor: usize,
     partial: resp::Partial,
@@ -31,6 +34,7 @@ impl<T> Default for Inbox<T> {
             batch: Batch::default(),
             next: 0,
             prefetched: 0,
+            ready: usize::MAX,
             cursor: 0,
             partial: resp::Partial::default(),
         }
@@ -47,6 +51,12 @@ impl<T> Inbox<T> {
     #[inline]
     pub fn has_request(&self) -> bool {
         self.next < self.batch.len()
+    }
+
+    /// The end of the decoded requests that may run now.
+    #[inline]
+    pub fn runnable(&self) -> usize {
+        self.batch.len().min(self.ready)
     }
 
     /// The bytes that the decoder has not taken.
@@ -109,7 +119,7 @@ impl<T> Inbox<T> {
         let finished = batch.requests.last().map_or(0, |last| last.first_span + last.argc);
         batch.spans.drain(..finished as usize);
         batch.requests.clear();
-        (self.next, self.prefetched) = (0, 0);
+        (self.next, self.prefetched, self.ready) = (0, 0, usize::MAX);
         partial.first_span = 0;
         let spent = batch.spans.first().map_or(*cursor, |span| span.start as usize);
         // Moving the rest only when it is the smaller half keeps a long backlog linear.

@@ -200,7 +200,8 @@ impl Reactor {
         let Some(space) = self.node.space.get() else { return };
         let cores = self.node.cores.len();
         if let Some(partition) = &self.own[0] {
-            let congested = partition.data.backlog_bytes() > space.backlog_limit();
+            let congested = partition.data.backlog_bytes() > space.backlog_limit()
+                || partition.data.lacks_memory();
             let Core { tree, congested: flag, .. } = &self.node.cores[self.core];
             let pause_after = |bytes| tree.get().map_or(Duration::ZERO, |it| it.pause_after(bytes));
             let congested = self.pacer.is_paused(self.now, pause_after) || congested;

@@ -7,6 +7,7 @@ use std::time::Instant;
 use heatsink_engine::Millis;
 use heatsink_engine::storage::Seq;
 
+use super::cold::Ahead;
 use super::link::Link;
 use super::outbox::Outbox;
 use super::ring::Standing;
@@ -87,6 +88,7 @@ pub struct Connection {
     pub starved: bool,
     /// Its next request is a write to a shard whose log is behind, or needs a long script's shard.
     pub throttled: bool,
+    pub ahead: Ahead,
     /// How many fences it waits for, behind messages that it has to get before it goes on.
     pub fences: usize,
     /// Its batch that other cores have a part in.
@@ -122,6 +124,7 @@ impl Connection {
             inbox: None,
             starved: true,
             throttled: false,
+            ahead: Ahead::default(),
             fences: 0,
             flight: None,
             batch_limit: MAX_BATCH / 8,
@@ -171,7 +174,7 @@ impl Connection {
         self.phase == Phase::Serving
             && !(self.starved || self.throttled || self.is_blocked())
             && self.flight.is_none()
-            && self.fences == 0
+            && self.fences + self.ahead.awaited == 0
             && (self.output_bytes() < OUTPUT_PAUSE_BYTES || self.link.is_some())
     }
 

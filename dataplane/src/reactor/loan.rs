@@ -200,7 +200,9 @@ impl Reactor {
             self.hold(gate, Release::Mail(receipt.origin, Mail::Part(receipt)));
         }
         self.do_chores();
+        self.receive_rows();
         self.upkeep_if_due();
+        self.trim_cache();
         // While loans follow each other without a gap, no turn starts or ends with the shard here.
         self.follow_memory(MEMORY_STEP_BYTES);
         self.follow_congestion();

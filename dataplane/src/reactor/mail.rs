@@ -3,13 +3,14 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use heatsink_engine::OwnedKey;
 use heatsink_engine::storage::Seq;
 
 use super::Reactor;
 use super::commit::Release;
 use super::connection::Connection;
 use super::part::Part;
-use crate::commands::View;
+use crate::commands::{Need, View};
 use crate::hot::{Fetched, Wanted};
 use crate::node::{Address, ClientCard};
 use crate::partition::{Answer, Caller, Partition};
@@ -41,6 +42,8 @@ pub enum Mail {
     },
     Answers(Vec<Answer>),
     Copies(Vec<Fetched>),
+    /// Another shard has read the rows that this connection asked for.
+    Rows(Address),
     Chore(Chore),
     /// A message for the channel that announces hot keys.
     HotEvent(String),
@@ -50,6 +53,8 @@ pub enum Mail {
 pub enum Chore {
     /// Another core wants copies of these keys.
     Fetch { core: usize, keys: Vec<Wanted> },
+    /// A connection's next requests need these in memory.
+    Read { address: Address, needs: Vec<Need<OwnedKey>> },
     /// This client has gone.
     Forget(u64),
     /// A backup wants rows from memory, or no more of them.
@@ -100,6 +105,7 @@ impl Reactor {
             Mail::Copies(copies) => {
                 copies.into_iter().for_each(|copy| self.copies.install(copy, self.now_millis));
             }
+            Mail::Rows(address) => self.rows_have_come(address),
             Mail::Chore(chore) => self.chores.push(chore),
             Mail::HotEvent(text) => {
                 let out = &mut self.order.publications;
@@ -144,7 +150,7 @@ impl Reactor {
         }
         partition.settle_deadlines(self.now);
         partition.time_out_waiters(self.now);
-        let mut copies = Vec::new();
+        let (mut copies, mut reads) = (Vec::new(), Vec::new());
         for chore in self.chores.drain(..) {
             match chore {
                 Chore::Forget(client) => {
@@ -152,6 +158,7 @@ impl Reactor {
                     partition.unblock(client, None);
                 }
                 Chore::Backup(errand) => errand.run(&mut partition.data),
+                Chore::Read { address, needs } => reads.push((address, needs)),
                 Chore::Fetch { core, keys } => {
                     let fetched =
                         keys.into_iter().map(|key| Fetched::from(&mut partition.data, key));
@@ -159,6 +166,7 @@ impl Reactor {
                 }
             }
         }
+        reads.into_iter().for_each(|(address, needs)| self.read_for(address, &needs));
         // Expiry is the one change that no command has woken the waiters for.
         let mut view = self.own_view();
         view.follow_observers();

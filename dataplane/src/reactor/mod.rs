@@ -3,6 +3,7 @@
 //! A request moves one way: `sockets` receives it, `serve` runs it here or hands it to `scatter`
 //! or `loan`, which go through `order`, and `commit` holds its reply until the log has the write.
 
+mod cold;
 mod commit;
 mod connection;
 mod delivery;
@@ -89,6 +90,7 @@ pub struct Reactor {
     order: order::Order,
     draft: scatter::Draft,
     loans: loan::Loans,
+    cold: cold::Cold,
 
     log: Option<Log>,
     /// The watermark: nothing leaves the core that depends on a later record.
@@ -160,6 +162,7 @@ impl Reactor {
             order: order::Order::new(cursor),
             draft: scatter::Draft::new(cores),
             loans: loan::Loans::new(cores),
+            cold: cold::Cold::default(),
             log,
             committed: 0,
             held: Vec::new(),
@@ -199,6 +202,8 @@ impl Reactor {
     /// Serves until the node stops.
     pub fn run(mut self) -> Result<(), StorageError> {
         self.ring.listen(std::os::fd::AsRawFd::as_raw_fd(&self.node.cores[self.core].bell));
+        self.follow_settings();
+        self.trim_cache();
         loop {
             self.turn();
             if self.is_finished() {
@@ -206,8 +211,9 @@ impl Reactor {
             }
             self.rest();
         }
-        let Self { ring, log, own, .. } = self;
+        let Self { ring, log, mut own, .. } = self;
         drop(ring);
+        own.iter_mut().flatten().for_each(|partition| partition.data.close());
         // Freeing millions of rows takes longer than a process that is about to end should wait.
         std::thread::spawn(|| drop(own));
         log.map_or(Ok(()), Log::close)
@@ -232,6 +238,7 @@ impl Reactor {
         self.read_mail();
         self.catch_up();
         self.do_chores();
+        self.receive_rows();
         self.follow_congestion();
         self.follow_scripts();
 
@@ -260,6 +267,7 @@ impl Reactor {
         if self.ready.is_empty() {
             self.flush_if_lone();
         }
+        self.trim_cache();
         self.follow_congestion();
         self.send_relayed();
         self.flush_links();

@@ -12,6 +12,7 @@ impl Reactor {
         let busy = !self.ready.is_empty()
             || !self.order.publications.is_empty()
             || self.loans.is_wanted()
+            || self.cold.is_trimming
             || self.has_news();
         let poll = self.poll_span();
         if busy || !poll.is_zero() {
@@ -41,10 +42,13 @@ impl Reactor {
 
     /// Waking a core costs the sender several microseconds, so while work keeps coming after
     /// short lulls it is cheaper to wait awake. Not during a log write, though: the kernel needs a
-    /// thread of its own to finish that, and may want this CPU for it.
+    /// thread of its own to finish that, and may want this CPU for it. So do the readers of cold
+    /// rows.
     fn poll_span(&self) -> Duration {
         let limit = Duration::from_micros(self.values.busy_poll_us);
-        let worthwhile = self.last_lull < limit && self.log.as_ref().is_none_or(Log::is_idle);
+        let is_reading = self.own.iter().flatten().any(|partition| partition.data.is_reading());
+        let worthwhile =
+            self.last_lull < limit && self.log.as_ref().is_none_or(Log::is_idle) && !is_reading;
         if self.may_poll && worthwhile { limit } else { Duration::ZERO }
     }
 

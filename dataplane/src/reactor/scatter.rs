@@ -156,7 +156,7 @@ impl Reactor {
         inbox: &Inbox<Resolved>,
     ) -> (usize, usize, usize) {
         let (first, mut bytes, mut reads_from) = (inbox.next, 0, inbox.next);
-        let limit = inbox.batch.len().min(first + connection.batch_limit);
+        let limit = inbox.runnable().min(first + connection.batch_limit);
         let writes_are_free = self.writes_are_free();
         // A script may have to run again, and only its own shard can hold back what follows it.
         let (mut end, mut only_route, mut split_args) = (first, None, 0);

@@ -12,7 +12,7 @@ use heatsink_engine::{Db, Millis};
 use super::connection::Connection;
 use super::serve::{Holding, Stop};
 use super::{Reactor, new_tally};
-use crate::commands::{Admission, Call, Context, Flag, Ran, Resolved, Route, Tally, View};
+use crate::commands::{Admission, Call, Context, Flag, Ran, Resolved, Route, Run, Tally, View};
 use crate::node::Node;
 use crate::partition::{Caller, Partition};
 use crate::protocol::{Inbox, Reply};
@@ -62,6 +62,7 @@ impl Host for Attendant<'_> {
             std::mem::swap(own, tally);
             std::mem::swap(&mut own.publications, &mut tally.publications);
             std::mem::swap(&mut own.wrote, &mut tally.wrote);
+            std::mem::swap(&mut own.may_attend, &mut tally.may_attend);
         };
         trade(&mut reactor.tally);
         match self.connection.as_deref_mut() {
@@ -82,6 +83,7 @@ impl Reactor {
             node: self.node.clone(),
         });
         std::mem::swap(&mut kit.tally, &mut self.tally);
+        kit.tally.may_attend = true;
         let mut own = [self.own[0].take_if(|_| loan.is_none())];
         let partitions = match loan {
             Some(partitions) => partitions,
@@ -92,6 +94,7 @@ impl Reactor {
         if own[0].is_some() {
             self.own = own;
         }
+        kit.tally.may_attend = false;
         std::mem::swap(&mut kit.tally, &mut self.tally);
         self.kits.push(kit);
         result
@@ -178,7 +181,8 @@ impl Reactor {
         (hops > MAX_HOPS && !self.stalls.held.meets(shards)).then_some(shards)
     }
 
-    /// Runs a script, or an EXEC with one, in the shards at hand.
+    /// Runs a script, an EXEC with one, or a command that may wait for the disk, in the shards at
+    /// hand.
     pub(super) fn run_script(
         &mut self,
         connection: &mut Connection,
@@ -197,7 +201,9 @@ impl Reactor {
             .filter(|_| !is_loan)
             .fold(self.now_millis, |now, it| now.max(it.data.now()));
         self.tally.begin_reply(db, call, caller.request, reply);
-        let mut session = (!self.runs_anywhere(&connection.session)).then(|| {
+        let is_plain = self.runs_anywhere(&connection.session)
+            && matches!(call.resolved.command.run, Run::Data(_));
+        let mut session = (!is_plain).then(|| {
             let stand_in = connection.session.stand_in();
             Box::new(std::mem::replace(&mut connection.session, stand_in))
         });

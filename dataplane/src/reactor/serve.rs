@@ -53,6 +53,9 @@ impl Reactor {
             self.greet(connection);
         }
         let Some(mut inbox) = self.take_requests(connection) else { return };
+        if !self.has_rows(connection, &mut inbox) {
+            return connection.inbox = Some(inbox);
+        }
         let mut unit = self.unit_for(connection);
         let stop = self.run_here(connection, &mut inbox, &mut unit, Holding::Own);
         unit.gate = self.finish_work();
@@ -146,7 +149,7 @@ impl Reactor {
         mut holding: Holding<'_>,
     ) -> Stop {
         let (first, mut stop) = (inbox.next, Stop::Done);
-        let end = inbox.batch.len().min(first + MAX_BATCH);
+        let end = inbox.runnable().min(first + MAX_BATCH);
         let room = OUTPUT_PAUSE_BYTES.saturating_sub(connection.output_bytes());
         let (mut caller, mut prefetched, mut allowed) = (connection.caller(), first, first);
         while inbox.next < end && unit.reply.size() <= room {
@@ -405,7 +408,8 @@ impl Reactor {
             }
             view.advance();
         }
-        if runs_script {
+        let waits = self.cold.partial.meets(needed) && call.may_wait_for_disk();
+        if runs_script || waits {
             return self.run_script(connection, call, caller, holding, reply);
         }
         let mark = reply.mark();

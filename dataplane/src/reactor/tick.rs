@@ -39,7 +39,10 @@ impl Reactor {
 
     fn apply_settings(&mut self) {
         self.values = self.node.settings.current();
-        self.tally.maxmemory = self.values.maxmemory;
+        match self.log {
+            Some(_) => self.tally.key_limit = super::cold::key_limit(self.values.maxmemory),
+            None => self.tally.maxmemory = self.values.maxmemory,
+        }
         let slow = self.values.slowlog_log_slower_than.try_into();
         self.tally.slow = slow.map_or(Duration::MAX, Duration::from_micros);
         self.tally.tracking_room =
@@ -63,7 +66,7 @@ impl Reactor {
     /// Reports the shard's memory if it has changed by more than `step`, and learns the node's.
     pub(super) fn follow_memory(&mut self, step: usize) {
         self.own.iter_mut().flatten().for_each(|it| it.report_memory(&self.node, step));
-        self.memory_is_full = self.node.exceeds(self.values.maxmemory);
+        self.memory_is_full = self.log.is_none() && self.node.exceeds(self.values.maxmemory);
     }
 
     pub(super) fn store_stats(&self) {

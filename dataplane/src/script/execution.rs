@@ -367,6 +367,7 @@ impl Execution<'_, '_> {
             return Ok(());
         }
         self.requests += 1;
+        view.fetch_for(&call);
         view.run(&call, reply);
         if writes
             && !self.holds_all

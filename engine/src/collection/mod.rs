@@ -39,6 +39,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Each at its number.
+    pub(crate) const ALL: [Self; 6] =
+        [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash, Self::Stream];
+
     /// What `TYPE` calls it.
     pub fn name(self) -> &'static str {
         ["string", "list", "set", "zset", "hash", "stream"][self as usize]

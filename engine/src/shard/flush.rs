@@ -70,6 +70,7 @@ impl Shard {
     /// Ends the open log record. With a `transaction`, the record commits only together with the
     /// other participants' records.
     pub fn seal(&mut self, transaction: Option<Arc<Transaction>>) {
+        self.log_census();
         if let Some(journal) = &mut self.journal {
             journal.seal(&mut self.tables, transaction);
         }

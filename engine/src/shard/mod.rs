@@ -1,15 +1,25 @@
 //! One shard's data, and the operations that commands are made of.
 
 mod capture;
+mod census;
+mod cold;
 mod collections;
 mod evict;
 mod flush;
-mod load;
+mod survey;
+mod trim;
 mod undo;
 mod upkeep;
+mod walks;
 
 pub use capture::Captured;
+pub use cold::{OpenError, Use};
+pub use survey::{CURSOR_BITS, Cursor};
+pub use trim::Allotment;
 
+use std::num::NonZero;
+
+use crate::cache::{self, Cache};
 use crate::collection::pages::Pages;
 use crate::eviction::Evictor;
 use crate::feed::Change;
@@ -46,6 +56,11 @@ pub struct Shard {
     now: Millis,
     hook: Hook,
     journal: Option<Journal>,
+    cache: Option<Box<Cache>>,
+    /// A bit for each database that has keys on disk only.
+    partial: u32,
+    /// A row past this size is close to the limit on one key.
+    giant_bytes: Option<NonZero<usize>>,
     garbage: upkeep::Garbage,
     /// The database that upkeep looks at next.
     sweep: Db,
@@ -90,9 +105,17 @@ impl Shard {
     /// Finds a live row, and removes an expired one.
     #[inline(always)]
     fn find(&mut self, db: Db, key: Key<'_>) -> Option<Slot> {
+        self.find_for(db, key, Use::Look)
+    }
+
+    #[inline(always)]
+    fn find_for(&mut self, db: Db, key: Key<'_>, usage: Use) -> Option<Slot> {
         let Some((slot, row)) = self.tables[usize::from(db)].find(key) else {
             if let Some(journal) = &mut self.journal {
                 journal.saw_absence();
+                if self.is_partial_in(db) {
+                    return self.find_cold(db, key.bytes, key.hash, usage);
+                }
             }
             return None;
         };
@@ -136,9 +159,9 @@ impl Shard {
 
     /// [`Shard::find`] for a caller that makes the row if there is none.
     #[inline(always)]
-    fn find_to_write(&mut self, db: Db, key: Key<'_>) -> Option<Slot> {
+    fn find_to_write(&mut self, db: Db, key: Key<'_>, usage: Use) -> Option<Slot> {
         self.preserve(db, key);
-        let slot = self.find(db, key);
+        let slot = self.find_for(db, key, usage);
         if slot.is_none() {
             self.hook.feed.note(db, key, Change::Created);
         }
@@ -148,8 +171,13 @@ impl Shard {
     /// Finds a row that a string can be written into. A collection is removed for that, and only
     /// its deadline is returned.
     #[inline(always)]
-    fn find_for_string(&mut self, db: Db, key: Key<'_>) -> Result<Slot, Option<Millis>> {
-        let slot = self.find_to_write(db, key).ok_or(None)?;
+    fn find_for_string(
+        &mut self,
+        db: Db,
+        key: Key<'_>,
+        usage: Use,
+    ) -> Result<Slot, Option<Millis>> {
+        let slot = self.find_to_write(db, key, usage).ok_or(None)?;
         if self.tables[usize::from(db)].row(slot).parts().is_none() {
             return Ok(slot);
         }
@@ -184,6 +212,9 @@ impl Shard {
         self.hook.fire(db, key, event);
         if let Some(journal) = &mut self.journal {
             journal.wrote(db, key, bytes);
+            if self.is_giant(bytes) {
+                self.note_giant(db, key.bytes);
+            }
         }
     }
 
@@ -193,6 +224,7 @@ impl Shard {
         self.hook.fire(db, key, event);
         if let Some(journal) = &mut self.journal {
             journal.removed(db, key, &row);
+            cache::note_removal(&mut self.cache, db, key, journal.open());
         }
         row
     }
@@ -211,7 +243,8 @@ impl Shard {
         if self.undo.is_on {
             self.note_replacement(db, key);
         }
-        match self.find_for_string(db, key) {
+        let usage = if expiry == Expiry::Keep { Use::Look } else { Use::Replace };
+        match self.find_for_string(db, key, usage) {
             Ok(slot) => self.change(db, key, slot, |row| {
                 row.set_value(value);
                 if expiry != Expiry::Keep {
@@ -228,7 +261,7 @@ impl Shard {
 
     /// Gives `key` the value and deadline of `row`, whatever it held and whatever key `row` had.
     pub fn put_row(&mut self, db: Db, key: Key<'_>, row: Row) {
-        if let Some(slot) = self.find_to_write(db, key) {
+        if let Some(slot) = self.find_to_write(db, key, Use::Look) {
             let old = self.take(db, key, slot, Event::Written);
             self.discard(db, old);
         } else if self.undo.is_on {
@@ -281,7 +314,7 @@ impl Shard {
             self.note_splice(db, key, offset, bytes.len());
         }
         let slot = self
-            .find_to_write(db, key)
+            .find_to_write(db, key, Use::Look)
             .unwrap_or_else(|| self.insert(db, key, Value::Plain(&[]), None));
         let is_logged = self.journal.is_some();
         self.change(db, key, slot, |row| {
@@ -327,8 +360,7 @@ impl Shard {
 
     /// Deletes every key of a database.
     pub fn clear(&mut self, db: Db) {
-        let table = &self.tables[usize::from(db)];
-        self.hook.fire_all(db, |key| table.find(key).is_some());
+        self.fire_all(db, [db; 2]);
         if let Some(journal) = &mut self.journal {
             journal.reshape(&mut self.tables, |records| records.clear(db));
         }
@@ -336,6 +368,7 @@ impl Shard {
             capture.clear(db, &mut self.tables[usize::from(db)]);
         }
         self.discard_table(db);
+        self.cleared(db);
     }
 
     /// Gives each of two databases the other's keys.
@@ -343,38 +376,36 @@ impl Shard {
         if a == b {
             return;
         }
-        let both = [a, b].map(|db| &self.tables[usize::from(db)]);
-        for db in [a, b] {
-            self.hook.fire_all(db, |key| both.iter().any(|table| table.find(key).is_some()));
-        }
+        [a, b].into_iter().for_each(|db| self.fire_all(db, [a, b]));
         if let Some(journal) = &mut self.journal {
             journal.reshape(&mut self.tables, |records| records.swap(a, b));
             self.swapped = Some(journal.stamp());
         }
         self.capture.iter_mut().for_each(|capture| capture.swap(a, b));
         self.tables.swap(a.into(), b.into());
+        self.swapped(a, b);
     }
 
-    /// A whole database, for an answer that depends on every write so far.
-    fn survey(&mut self, db: Db) -> &Table {
-        if let Some(journal) = &mut self.journal {
-            journal.saw_everything();
-        }
-        &self.tables[usize::from(db)]
+    /// Fires for each key of interest in `db`, as written if either of `holders` may have it.
+    fn fire_all(&mut self, db: Db, holders: [Db; 2]) {
+        let mut hook = std::mem::take(&mut self.hook);
+        let may_have = |db, key: Key<'_>| self.peek(db, key).is_some() || !self.knows(db, key);
+        hook.fire_all(db, |key| holders.into_iter().any(|holder| may_have(holder, key)));
+        self.hook = hook;
     }
 
-    /// Counts a database.
+    /// Counts a database's resident rows.
     pub fn totals(&mut self, db: Db) -> Totals {
         self.survey(db).totals()
     }
 
-    /// Every live row of a database.
+    /// Every live row of a database that is resident.
     pub fn rows(&mut self, db: Db) -> impl Iterator<Item = &Row> {
         let now = self.now;
         self.survey(db).rows().filter(move |row| !row.is_expired(now))
     }
 
-    /// Looks at about `count` rows from `from` on, visits the live ones, and returns where to go
+    /// Looks at about `count` resident rows from `from` on, visits the live ones, and returns where to go
     /// on, unless that is the end. A row that exists throughout a scan is visited exactly once.
     pub fn scan<'a>(
         &'a mut self,
@@ -389,16 +420,6 @@ impl Shard {
                 visit(row);
             }
         })
-    }
-
-    /// A live key of a database, chosen by the numbers that `random` gives.
-    pub fn random_key(&mut self, db: Db, mut random: impl FnMut() -> u64) -> Option<Vec<u8>> {
-        loop {
-            let key = self.survey(db).pick(random())?.key().to_vec();
-            if self.find(db, Key::new(&key)).is_some() {
-                return Some(key);
-            }
-        }
     }
 
     /// Lays a tripwire on a key, present or not. It trips before the next change takes effect.

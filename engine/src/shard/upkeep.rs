@@ -1,6 +1,7 @@
 //! Work that no request asks for: active expiry, and freeing what was too large to free at once.
 
 use super::Shard;
+use crate::cache;
 use crate::feed::Change;
 use crate::hook::Event;
 use crate::key::{Db, Key};
@@ -86,6 +87,12 @@ impl Shard {
         if self.undo.is_on {
             return self.undo.push_row(db, row);
         }
+        self.free(row);
+    }
+
+    /// Frees a row, now or later.
+    #[inline]
+    pub(super) fn free(&mut self, row: Row) {
         if is_slow_to_free(&row) {
             self.garbage.open(self.usage().bytes + row.footprint());
             self.garbage.add_row(row);
@@ -94,9 +101,13 @@ impl Shard {
 
     /// Empties a database's table, and frees its rows now or later.
     pub(super) fn discard_table(&mut self, db: Db) {
-        self.garbage.open(self.usage().bytes);
         let table = std::mem::take(&mut self.tables[usize::from(db)]);
+        self.discard_whole(table);
+    }
+
+    pub(super) fn discard_whole(&mut self, table: Table) {
         let bytes = table.totals().bytes;
+        self.garbage.open(self.usage().bytes + bytes);
         if bytes > QUICKLY_FREED_BYTES {
             self.garbage.add(Piece::Table(table), bytes);
         }
@@ -110,6 +121,7 @@ impl Shard {
     /// Does one short step of upkeep, and returns whether another should follow soon.
     pub fn upkeep(&mut self) -> bool {
         self.hook.tidy(STEP_ROWS);
+        self.tend_cache();
         self.evictor.tidy(self.usage().keys);
         self.garbage.free_some();
         self.garbage.open(self.usage().bytes);
@@ -134,6 +146,7 @@ impl Shard {
                     self.hook.feed.note(db, key, Change::Expired);
                     if let Some(journal) = &mut self.journal {
                         journal.removed(db, key, &row);
+                        cache::note_removal(&mut self.cache, db, key, journal.open());
                     }
                     self.capture.iter_mut().for_each(|capture| capture.removed(db, &row));
                     self.garbage.add_row(row);

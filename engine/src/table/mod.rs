@@ -120,6 +120,11 @@ impl Default for Table {
 
 impl Table {
     #[inline]
+    /// No row has an earlier deadline.
+    pub fn soonest(&self) -> Millis {
+        self.soonest
+    }
+
     pub fn totals(&self) -> Totals {
         let queues = self.queues.as_ref().map_or(0, |queues| queues.footprint());
         Totals { bytes: self.totals.bytes + queues, ..self.totals }

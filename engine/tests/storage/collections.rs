@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use heatsink_engine::collection::hash::Hash;
-use heatsink_engine::storage::{Log, Records, Stored, Upkeep};
+use heatsink_engine::storage::{Records, Stored};
 use heatsink_engine::{Db, Expiry, Key, Row, Shard};
 
-use crate::support::{Folder, bucket_of, shard_of};
+use crate::support::{Folder, Running, bucket_of, shard_of};
 
 const DATABASES: Db = 3;
 const KEYS: [&[u8]; 5] = [b"a", b"b", b"c", b"d", &[b'k'; 2000]];
@@ -40,15 +40,12 @@ fn field(nth: usize) -> Vec<u8> {
     format!("{nth:0>width$}").into_bytes()
 }
 
-/// Shards with their storage. Dropping it is a crash.
-struct Node(Vec<(Shard, Log, Upkeep)>);
+struct Node(Vec<Running>);
 
 impl Node {
     /// Also checks that the trees hold no element beyond those of the collections loaded.
     fn start(folder: &Folder, shards: usize) -> Self {
         let start = |store: heatsink_engine::storage::ShardStore| {
-            let mut shard = Shard::durable(Records::new(bucket_of));
-            shard.load(&store).expect("every element has its collection");
             let (mut stored, mut loaded, mut strings) = (0, 0, Vec::new());
             let count = |it: Stored<'_>| {
                 match it {
@@ -62,39 +59,33 @@ impl Node {
                 Ok(())
             };
             store.load(count).expect("a readable tree");
+            let mut running = Running::new(store);
+            let shard = &mut running.shard;
             for db in 0..DATABASES {
+                KEYS.into_iter().for_each(|key| _ = shard.get(db, Key::new(key)));
                 let collections = shard.rows(db).filter_map(Row::any_collection);
                 let large = collections.filter(|it| !it.is_compact());
                 large.for_each(|it| it.each_element(&mut |_, _| loaded += 1));
             }
             assert_eq!(stored, loaded);
-            let (log, upkeep) = store.start_stepped();
-            (shard, log, upkeep)
+            shard.set_row_budget(50_000);
+            running
         };
         Self(folder.open(shards).into_iter().map(start).collect())
     }
 
     fn shard(&mut self, key: &[u8]) -> &mut Shard {
         let shard = shard_of(bucket_of(key), self.0.len());
-        &mut self.0[shard].0
+        &mut self.0[shard].shard
     }
 
-    /// Commits every write, and returns how many checkpoints that took.
+    /// Commits every write, drops the rows that can go, and returns how many checkpoints that took.
     fn flush(&mut self) -> usize {
-        let mut checkpoints = 0;
-        for (shard, log, upkeep) in &mut self.0 {
-            let records = shard.flush(Instant::now()).expect("it is durable");
-            while records.sealed_bytes() > 0 {
-                while upkeep.prepare_segment().expect("a segment") {}
-                if let Some(write) = log.next_write(records) {
-                    let result = write.perform();
-                    log.written(write, result);
-                }
-                log.commit(|_| {});
-                checkpoints += usize::from(upkeep.checkpoint().expect("a checkpoint"));
-            }
-        }
-        checkpoints
+        let flush = |running: &mut Running| {
+            running.shard.trim();
+            running.flush()
+        };
+        self.0.iter_mut().map(flush).sum()
     }
 
     fn contents(&mut self) -> BTreeMap<Name, Held> {
@@ -125,13 +116,13 @@ impl Node {
                 model.extend(held.map(|held| (to, held)));
             }
             15..17 => {
-                self.0.iter_mut().for_each(|(shard, ..)| shard.swap(db, to.0));
+                self.0.iter_mut().for_each(|it| it.shard.swap(db, to.0));
                 let swapped = |it| [(db, to.0), (to.0, db)].into_iter().find(|pair| pair.0 == it);
                 let moved = |((it, key), held)| ((swapped(it).map_or(it, |it| it.1), key), held);
                 *model = std::mem::take(model).into_iter().map(moved).collect();
             }
             17 => {
-                self.0.iter_mut().for_each(|(shard, ..)| shard.clear(db));
+                self.0.iter_mut().for_each(|it| it.shard.clear(db));
                 model.retain(|name, _| name.0 != db);
             }
             18..28 => {

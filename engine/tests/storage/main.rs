@@ -1,5 +1,6 @@
 //! Durable storage, through its public interface and the files it leaves.
 
+mod cold;
 mod collections;
 mod commit;
 mod damage;

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
 use heatsink_engine::storage::{
     BUCKETS, Log, Options, Records, Seq, ShardStore, StorageError, Store, Upkeep, Write,
 };
+use heatsink_engine::{Backing, Shard};
 use tempfile::TempDir;
 
 pub const BLOCK: u64 = 4096;
@@ -162,6 +165,46 @@ pub fn load(shard: &ShardStore) -> Rows {
 }
 
 /// One shard's storage. Dropping it is a crash.
+/// A shard with its storage. Dropping it is a crash.
+pub struct Running {
+    pub shard: Shard,
+    log: Log,
+    upkeep: Upkeep,
+}
+
+impl Running {
+    pub fn new(store: ShardStore) -> Self {
+        let backing = Backing {
+            tree: store.tree(),
+            bucket_of,
+            buckets: (0..BUCKETS).collect(),
+            wake: Arc::new(|| {}),
+            fail: Arc::new(|error| panic!("{error}")),
+        };
+        let shard = Shard::open(Records::new(bucket_of), backing).expect("a readable tree");
+        let (log, upkeep) = store.start_stepped();
+        Self { shard, log, upkeep }
+    }
+
+    /// Commits every write, and returns how many checkpoints that took.
+    pub fn flush(&mut self) -> usize {
+        let Self { shard, log, upkeep } = self;
+        let (records, mut checkpoints) = (shard.flush(Instant::now()).expect("it is durable"), 0);
+        loop {
+            while upkeep.prepare_segment().expect("a segment") {}
+            if let Some(write) = log.next_write(records) {
+                let result = write.perform();
+                log.written(write, result);
+            }
+            log.commit(|_| {});
+            checkpoints += usize::from(upkeep.checkpoint().expect("a checkpoint"));
+            if records.sealed_bytes() == 0 {
+                return checkpoints;
+            }
+        }
+    }
+}
+
 pub struct Writer {
     pub records: Records,
     pub log: Log,

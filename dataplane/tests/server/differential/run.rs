@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::compare::{Judge, as_native};
 use super::template::{Generator, Words};
-use crate::harness::{Client, Engine, NativeClient, Peer, Server, Value};
+use crate::harness::{Client, Engine, Launch, NativeClient, Peer, Value};
 
 const DEFAULT_STEPS: u64 = 4_000;
 /// How often in a run all data is compared, after a restart if the engine is durable.
@@ -119,7 +119,10 @@ impl Plan<'_> {
         let mut generator = Generator::new(seed << 16 | variant);
         let templates = families.concat();
 
-        let mut server = Server::start(cores, engine);
+        // With so little memory, nearly every row is on disk only.
+        let is_cold = engine == Engine::Durable && (cores == 1) == (wire == Wire::Resp2);
+        let launch = Launch::new(cores, engine);
+        let mut server = if is_cold { launch.with("maxmemory", 1) } else { launch }.start();
         assert_eq!(peer.client().run("FLUSHALL"), Value::ok());
         for _ in 0..AUDITS {
             // Two, so that one can spoil what the other watches.

@@ -58,6 +58,14 @@ fn three_durable_cores() {
 }
 
 #[test]
+fn three_cores_whose_rows_keep_leaving_memory() {
+    let server = Launch::new(3, Engine::Durable).with("maxmemory", 1).start();
+    check_histories(|| server.client(), WRITE_HEAVY, 15, |_| {});
+    staircase::climb(&server, 200, || {});
+    assert!(server.client().info("cold_reads") > 0);
+}
+
+#[test]
 fn three_memory_cores() {
     check_writes(3, Engine::Memory, 50);
 }
