@@ -167,11 +167,18 @@ impl Shard {
         if self.cache.is_none() || (stage == WHOLE && !self.is_partial_in(db)) {
             return self.scan(db, at, count, |row| visit(row.key(), row.kind())).map(Cursor::from);
         }
-        if stage >= STORED {
-            return self.scan_stored(db, at, count, idle, visit).map(|at| cursor(STORED, at));
+        let (mut at, mut left) = (at, count);
+        if stage < STORED {
+            let next = self.scan_unstored(db, at, count, idle, &mut |key, kind| {
+                left = left.saturating_sub(1);
+                visit(key, kind);
+            });
+            if next.is_some() || left == 0 {
+                return Some(next.map_or(cursor(STORED, 0), |at| cursor(UNSTORED, at)));
+            }
+            at = 0;
         }
-        let next = self.scan_unstored(db, at, count, idle, visit);
-        Some(next.map_or(cursor(STORED, 0), |at| cursor(UNSTORED, at)))
+        self.scan_stored(db, at, left, idle, visit).map(|at| cursor(STORED, at))
     }
 
     /// Memory comes first: a row that this passes over is in the tree, and stays there.
