@@ -99,8 +99,8 @@ fn ten_times_the_memory_is_read_written_listed_and_counted_exactly() {
                 let mut listed = names(&client.run("KEYS *"));
                 listed.sort();
                 assert!(listed == keys, "KEYS in round {round}");
+                // Rows are still moving between memory and disk, so some may come twice.
                 let mut scanned = scan(&mut client, "COUNT 700", |_| {});
-                // A key that was deleted and set again may come twice.
                 scanned.dedup();
                 assert!(scanned == keys, "SCAN in round {round}");
                 assert!(model.contains_key(client.run("RANDOMKEY").text()));

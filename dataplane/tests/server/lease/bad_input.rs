@@ -69,6 +69,10 @@ fn a_failure_message_stays_one_line_of_text() {
 #[test]
 fn a_store_that_memory_refuses_keeps_the_lease() {
     everywhere(|stage| {
+        if stage.admin.info_text("engine") == "durable" {
+            // It drops rows instead.
+            return;
+        }
         let (mut holder, lease) = stage.holder("k");
         let limit = stage.admin.run("CONFIG GET maxmemory").field("maxmemory").integer();
         holder
