@@ -88,6 +88,9 @@ impl Reactor {
                 shard.prefetch(notes.map(|it| (db, it.hash)));
             }
             for call in window.map(|at| Call::of(&inbox.batch, at)) {
+                if session.login.check(&call, db).is_err() {
+                    continue;
+                }
                 let mut ask = |need: Need<Key<'_>>| {
                     let owners = match (need, call.resolved.route) {
                         (Need::Count(_), _) => *partial,
