@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
-.PHONY: help build run test lint bench bench-peers bench-client bench-stampede bench-hot-keys
+.PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
 .PHONY: bench-storage test-applications tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
@@ -11,7 +11,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 # A variable on make's command line is a server setting: `make run MERGE_WINDOW_US=50` sets
 # HEATSINK_MERGE_WINDOW_US. The server refuses a name that it does not know.
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
-SETTINGS := $(filter-out ARGS CC CFLAGS CARGO% RUST% HEATSINK_% %_BIN,$(GIVEN))
+SETTINGS := $(filter-out ARGS NODES ETCD_PORT CC CFLAGS CARGO% RUST% HEATSINK_% %_BIN,$(GIVEN))
 WITH_SETTINGS := $(foreach name,$(SETTINGS),HEATSINK_$(name)="$$$(name)")
 # heatsink-bench gives these to its servers as flags, which would silently beat the variables.
 flag = $(if $(filter $1,$(SETTINGS)),--$2 "$$$1")
@@ -30,12 +30,17 @@ run: ## Build and start a server
 	cargo build --locked --release --package heatsink
 	$(WITH_SETTINGS) exec $(RELEASE)/heatsink serve $(ARGS)
 
+cluster: ## Run etcd and three nodes from PORT (7001) on, until Ctrl-C; NODES=5 runs five
+	cargo build --locked --release --package heatsink
+	$(WITH_SETTINGS) exec scripts/cluster $(RELEASE)/heatsink $(ARGS)
+
 test: ## Run all tests and loom models, installing the programs that they need
 	@VALKEY_BIN=$${VALKEY_BIN:-$$(scripts/tool valkey)}; \
 	REDIS_BIN=$${REDIS_BIN:-$$(scripts/tool redis)}; \
 	PYTHON_BIN=$${PYTHON_BIN:-$$(scripts/tool python)}; \
 	NODE_BIN=$${NODE_BIN:-$$(scripts/tool node)}; \
-	export VALKEY_BIN REDIS_BIN PYTHON_BIN NODE_BIN; \
+	ETCD_BIN=$${ETCD_BIN:-$$(scripts/tool etcd)}; \
+	export VALKEY_BIN REDIS_BIN PYTHON_BIN NODE_BIN ETCD_BIN; \
 	set -x; cargo test --locked --workspace --all-features --no-fail-fast $(ARGS)
 	$(if $(ARGS),,scripts/loom heatsink-engine heatsink)
 
@@ -71,7 +76,7 @@ bench-hot-keys: ## Measure what finding hot keys costs
 	cargo bench --locked --package heatsink --bench hot_keys $(ARGS)
 
 tools: ## Install the programs that tests need into .tools, unless they are on the PATH
-	@for tool in valkey redis python node; do scripts/tool $$tool; done
+	@for tool in valkey redis python node etcd; do scripts/tool $$tool; done
 
 settings-doc: ## Rewrite the table in docs/settings.md from the declared settings
 	UPDATE_DOCS=1 cargo test --locked --package heatsink --lib settings::manual

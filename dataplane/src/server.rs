@@ -14,6 +14,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use crate::access::{self, Access};
 use crate::background::Background;
 use crate::cli::progress::Progress;
+use crate::cluster::{Membership, Refusal};
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, SecretFileError, Values};
@@ -42,6 +43,9 @@ pub enum StartError {
     /// The data folder cannot be opened.
     #[error(transparent)]
     Storage(#[from] StorageError),
+    /// The node and its cluster do not fit together, or etcd cannot be had.
+    #[error(transparent)]
+    Cluster(#[from] Refusal),
     /// A thread or a descriptor cannot be had.
     #[error("cannot start: {0}; raise the limits on open files and threads, or lower --cores")]
     Resources(#[from] io::Error),
@@ -69,6 +73,7 @@ pub struct Server {
     node: Arc<Node>,
     cores: Vec<JoinHandle<()>>,
     background: Option<Background>,
+    membership: Option<Membership>,
 }
 
 /// Stops a server from any thread.
@@ -76,9 +81,9 @@ pub struct Server {
 pub struct Stopper(Arc<Node>);
 
 impl Stopper {
-    /// Asks the server to finish what is in flight and end.
+    /// Asks the server to hand over its buckets, finish what is in flight and end.
     pub fn stop(&self) {
-        self.0.stop();
+        self.0.shut_down();
     }
 }
 
@@ -93,11 +98,13 @@ impl Server {
         values.port = address.port();
         // Find out before touching the data folder.
         drop(Ring::new().map_err(StartError::Ring)?);
+        let (membership, cluster) = Membership::join(&values, address)?.unzip();
         let mut stores = open_store(&values)?.into_iter();
 
-        let node = Arc::new(Node::new(values, address, access)?);
+        let node = Arc::new(Node::new(values, address, access, cluster)?);
         access::file::Clerk::start(&node)?;
-        let mut server = Self { node: node.clone(), cores: Vec::new(), background: None };
+        let mut server =
+            Self { node: node.clone(), cores: Vec::new(), background: None, membership };
         let cpus = core_affinity::get_core_ids().unwrap_or_default();
         let (chain, mut listener) = (reactor::new_chain(), Some(listener));
         let mut starts = Vec::new();
@@ -123,6 +130,7 @@ impl Server {
         let announce = move |event| node.cores[0].post(Mail::HotEvent(event));
         let (hot, backups) = (server.node.hot.clone(), crate::backup::serve(server.node.clone()));
         server.background = Some(Background::start_with(hot, Box::new(announce), backups)?);
+        server.membership.iter_mut().try_for_each(|it| it.start(&server.node))?;
         starts.iter().for_each(|(_, go)| go.send(()).expect("a prepared core waits for this"));
         Ok(server)
     }

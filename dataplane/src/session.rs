@@ -25,6 +25,8 @@ pub struct Multi {
     pub scripts: bool,
     /// What its last SELECT will select.
     pub db: Option<Db>,
+    /// In a cluster, the one slot of the keys that are watched or named so far.
+    pub slot: Option<u16>,
 }
 
 /// What `CLIENT REPLY` asked for.

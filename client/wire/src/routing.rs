@@ -33,8 +33,9 @@ pub fn core_of(bucket: u16, cores: usize) -> usize {
     (u32::from(bucket) % cores as u32) as usize
 }
 
+/// What is between a key's first `{` and the next `}`, unless that is nothing.
 #[inline]
-fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+pub fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     let rest = &key[memchr::memchr(b'{', key)? + 1..];
     let len = memchr::memchr(b'}', rest)?;
     (len > 0).then(|| &rest[..len])

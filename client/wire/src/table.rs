@@ -32,6 +32,8 @@ impl fmt::Display for NodeId {
 pub struct Member {
     /// Its number.
     pub id: NodeId,
+    /// Drawn at random when its data folder was first used.
+    pub disk: u128,
     /// Where clients and other nodes reach it.
     pub address: SocketAddr,
     /// How many cores it has, for [`core_of`](crate::core_of). A restart may change this.
@@ -57,6 +59,7 @@ impl Member {
     pub fn new(id: NodeId, address: SocketAddr, cores: u16) -> Self {
         Self {
             id,
+            disk: 0,
             address,
             cores,
             weight: 1,
@@ -137,7 +140,7 @@ pub struct Table {
     pub replicas: u8,
     /// How many copies a write needs, the primary's included.
     pub min_in_sync: u8,
-    /// How many nodes should be zones, or 0 for all.
+    /// The most nodes that are to be zones. [`MAX_NODES`] is all.
     pub zones: u16,
     /// The number that the next new node gets.
     pub next_node: NodeId,
@@ -155,7 +158,7 @@ impl Table {
             version: 0,
             replicas,
             min_in_sync,
-            zones: 0,
+            zones: MAX_NODES as u16,
             next_node: NodeId(1),
             nodes: Vec::new(),
             buckets: Vec::new(),

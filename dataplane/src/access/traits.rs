@@ -47,7 +47,7 @@ const FAST: &str = "append auth bitfield_ro bzpopmax bzpopmin dbsize decr decrby
     readonly readwrite renamenx reset rpop rpush rpushx sadd scard select setnx sismember \
     smismember smove spop spublish srem strlen swapdb time touch ttl type unlink unwatch watch \
     xack xadd xautoclaim xclaim xdel xlen xsetid zadd zcard zcount zincrby zlexcount zmscore \
-    zpopmax zpopmin zrank zrem zrevrank zscore asking";
+    zpopmax zpopmin zrank zrem zrevrank zscore asking role";
 
 /// The commands whose effect and group say too little, with all their categories but the speed.
 const EXCEPTIONS: &[(&str, &str)] = &[
@@ -71,7 +71,8 @@ const EXCEPTIONS: &[(&str, &str)] = &[
         "",
         "acl|cat acl|genpass acl|help acl|whoami cluster|countkeysinslot cluster|getkeysinslot \
          cluster|help cluster|info cluster|keyslot cluster|myid cluster|myshardid cluster|nodes \
-         cluster|shards cluster|slots config|help memory|help pubsub|help slowlog|help time",
+         cluster|shards cluster|slots cluster.table config|help memory|help pubsub|help \
+         slowlog|help time",
     ),
 ];
 

@@ -163,7 +163,12 @@ impl Link {
     }
 
     pub fn info(&mut self, section: &str) -> Result<Info, LinkError> {
-        Ok(Info(String::from_utf8_lossy(&self.text(&["INFO", section])?).into_owned()))
+        self.fields(&["INFO", section])
+    }
+
+    /// Calls a command that answers in the form of `INFO`.
+    pub fn fields(&mut self, command: &[&str]) -> Result<Info, LinkError> {
+        Ok(Info(String::from_utf8_lossy(&self.text(command)?).into_owned()))
     }
 }
 

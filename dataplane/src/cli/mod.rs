@@ -1,6 +1,7 @@
 //! The `heatsink` command line.
 
 mod backup;
+mod cluster;
 mod endpoint;
 mod import;
 mod link;
@@ -30,6 +31,7 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(serve::command())
+        .subcommand(cluster::command())
         .subcommand(crate::top::command())
         .subcommand(backup::command())
         .subcommand(restore::command())
@@ -41,6 +43,7 @@ fn command() -> Command {
 pub fn run() -> ExitCode {
     let outcome = match command().get_matches().subcommand() {
         Some(("serve", flags)) => serve::run(flags),
+        Some(("cluster", flags)) => cluster::run(flags),
         Some(("top", flags)) => crate::top::run(flags).map_err(Failure::from),
         Some(("backup", flags)) => backup::run(flags),
         Some(("restore", flags)) => restore::run(flags),

@@ -1,10 +1,22 @@
 //! Several nodes as one store. All agreement is etcd's, and ends up in one [`Table`].
 
+pub mod controller;
+mod etcd;
 mod handle;
+mod health;
+mod membership;
 mod proposal;
 pub mod replica;
+mod slots;
 pub mod zone;
 
+pub use controller::Order;
 pub use handle::Cluster;
+pub(crate) use handle::ORDER_LIFE;
+pub use health::Health;
 pub use heatsink_wire::{Learner, Member, NodeId, Placement, Table};
+pub(crate) use membership::Membership;
+pub use membership::Refusal;
 pub use proposal::{Change, Proposal};
+pub use slots::redirect;
+pub(crate) use slots::{CROSS_SLOT, Endpoint};

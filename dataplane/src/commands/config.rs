@@ -33,7 +33,7 @@ fn facts(settings: &Settings) -> [(&'static str, String); 7] {
     [
         ("appendonly", if durable { "yes" } else { "no" }.into()),
         ("appendfsync", if durable { "always" } else { "no" }.into()),
-        ("cluster-enabled", "no".into()),
+        ("cluster-enabled", if settings.current().etcd.is_empty() { "no" } else { "yes" }.into()),
         ("databases", DATABASES.to_string()),
         ("maxmemory-policy", "noeviction".into()),
         ("proto-max-bulk-len", MAX_VALUE_BYTES.to_string()),

@@ -115,7 +115,7 @@ fn hello(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     reply.int(cx.session.protocol.version());
     reply.bulk("id");
     reply.int(cx.session.card.id as i64);
-    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|it| reply.bulk(it));
+    ["mode", cx.view.node.mode(), "role", "master", "modules"].iter().for_each(|it| reply.bulk(it));
     reply.array(0);
     Ok(())
 }
@@ -150,7 +150,7 @@ fn quit(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-/// A single node has no replica to read from, so this only shows in CLIENT LIST.
+/// Only primaries serve reads, so this only shows in CLIENT LIST.
 fn read_only(on: bool, cx: &mut Context<'_>, reply: &mut Reply) -> Outcome {
     cx.session.card.details().read_only = on;
     reply.ok();

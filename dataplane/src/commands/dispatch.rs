@@ -66,8 +66,8 @@ impl Context<'_> {
     pub fn dispatch(&mut self, admission: Admission, call: &Call<'_>, reply: &mut Reply) -> Ran {
         let mark = reply.mark();
         let admission = match admission {
-            Admission::Queue => super::transaction::queue(self.session, call),
             Admission::Deny(denial) => Admission::Refuse(self.deny(denial, call)),
+            Admission::Queue => super::transaction::queue(self.session, call, self.view.node),
             decided => decided,
         };
         let command = call.resolved.command;

@@ -38,7 +38,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Modules", |_, _| {}),
     ("Commandstats", commandstats),
     ("Errorstats", errorstats),
-    ("Cluster", |_, out| out.field("cluster_enabled", 0)),
+    ("Cluster", |view, out| out.field("cluster_enabled", u8::from(view.node.cluster.is_some()))),
     ("Heatsink", heatsink),
     ("Keyspace", keyspace),
 ];
@@ -140,7 +140,7 @@ fn server(view: &mut View<'_>, out: &mut Report) {
     let uptime = view.node.clock.uptime().as_secs();
     out.field("redis_version", REDIS_VERSION);
     out.field("server_name", "redis");
-    out.field("redis_mode", "standalone");
+    out.field("redis_mode", view.node.mode());
     out.field("os", format_args!("Linux {}", std::env::consts::ARCH));
     out.field("arch_bits", usize::BITS);
     out.field("multiplexing_api", "io_uring");

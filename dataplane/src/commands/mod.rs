@@ -5,6 +5,7 @@ mod backup;
 mod bitmaps;
 mod catalog;
 mod client;
+mod cluster;
 mod cold;
 mod config;
 mod connection;

@@ -18,6 +18,8 @@ pub static WRONG_ARITY: Command = refusal(|_, call, _| {
 pub static KEY_TOO_LONG: Command =
     refusal(|_, _, _| Err(CommandError::other("key is past the limit of 1 MB")));
 
+pub static CROSS_SLOT: Command = refusal(|_, _, _| Err(crate::cluster::CROSS_SLOT));
+
 fn unknown(_: &mut Context<'_>, call: &Call<'_>, _: &mut Reply) -> Outcome {
     let name = excerpt(&call.args[0]);
     if table::named(&call.args[0]).is_some() {

@@ -1,6 +1,7 @@
 //! From a request's arguments to its command, and where that can run.
 
 use heatsink_engine::Key;
+use heatsink_wire::slot;
 
 use super::{Call, Command, Effect, Element, Flag, Keys, Run, refusals, table};
 use crate::protocol::Args;
@@ -41,12 +42,18 @@ impl Resolved {
     /// says why.
     #[inline(always)]
     pub fn new(args: Args<'_>, shards: usize) -> Self {
-        Self::of(table::find(args), args, shards)
+        Self::of(table::find(args), args, shards, false)
     }
 
-    /// The same, for a request whose command has been looked up.
+    /// The same, for a request whose command has been looked up. In a cluster, its keys must have
+    /// one slot.
     #[inline(always)]
-    pub fn of(found: Option<&'static Command>, args: Args<'_>, shards: usize) -> Self {
+    pub fn of(
+        found: Option<&'static Command>,
+        args: Args<'_>,
+        shards: usize,
+        in_cluster: bool,
+    ) -> Self {
         let command = found.unwrap_or(&refusals::UNKNOWN);
         // The other cases come back in another shape. As `Self`, the common one would be built on
         // the stack too, and stall when it is read in wider pieces than it was written in.
@@ -57,7 +64,7 @@ impl Resolved {
                 let key = Key::new(args.at(at));
                 (Route::Shard(shard_of(key.bytes, shards) as u16), at, key.hash, command)
             }
-            _ => Self::parts_with_any_keys(command, args, shards),
+            _ => Self::parts_with_any_keys(command, args, shards, in_cluster),
         };
         Self { command, hash, key_at: key_at as u32, route }
     }
@@ -67,8 +74,10 @@ impl Resolved {
         command: &'static Command,
         args: Args<'_>,
         shards: usize,
+        in_cluster: bool,
     ) -> (Route, usize, u64, &'static Command) {
-        let Self { command, hash, key_at, route } = Self::with_any_keys(command, args, shards);
+        let Self { command, hash, key_at, route } =
+            Self::with_any_keys(command, args, shards, in_cluster);
         (route, key_at as usize, hash, command)
     }
 
@@ -76,7 +85,12 @@ impl Resolved {
         Self { command, hash: 0, key_at: 0, route: Route::Home }
     }
 
-    fn with_any_keys(command: &'static Command, args: Args<'_>, shards: usize) -> Self {
+    fn with_any_keys(
+        command: &'static Command,
+        args: Args<'_>,
+        shards: usize,
+        in_cluster: bool,
+    ) -> Self {
         if !command.arity.allows(args.len()) {
             return Self::keyless(&refusals::WRONG_ARITY);
         }
@@ -87,6 +101,12 @@ impl Resolved {
         let Some(at) = command.keys.positions(args).next() else {
             return Self::keyless(command);
         };
+        if in_cluster && !command.has(Flag::Peer) {
+            let first = slot(args.at(at));
+            if keys.clone().skip(1).any(|key| slot(key) != first) {
+                return Self::keyless(&refusals::CROSS_SLOT);
+            }
+        }
         let (first, key_at) = (Key::new(args.at(at)), at as u32);
         let mut resolved = Self { command, hash: first.hash, key_at, route: Route::Home };
         let shard = shard_of(first.bytes, shards);

@@ -20,7 +20,7 @@ fn time(_: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-/// The options change nothing: there is no snapshot to save or skip, and no replica to wait for.
+/// The options change nothing: there is no snapshot to save or skip, and no write that a backup lacks.
 fn shutdown(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut options = Options::new(call.args, 1);
     let (mut save, mut no_save, mut abort, mut other) = (false, false, false, false);
@@ -44,6 +44,6 @@ fn shutdown(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome
         reply.ok();
     }
     cx.session.quitting = true;
-    cx.view.node.stop();
+    cx.view.node.shut_down();
     Ok(())
 }

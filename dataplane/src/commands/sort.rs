@@ -172,6 +172,23 @@ impl<'a> Sorting<'a> {
         Ok(Self { by, gets, page, order, as_text, store_at })
     }
 
+    /// In a cluster, a pattern needs the sorted key's hash tag before its star.
+    fn check_slots(&self, slot: u16) -> Outcome {
+        let strays = |pattern: &Pattern<'_>| {
+            let Pattern::Key { prefix, .. } = pattern else { return false };
+            heatsink_wire::hash_tag(prefix).is_none() || heatsink_wire::slot(prefix) != slot
+        };
+        let option = match (self.by.iter().any(strays), self.gets.iter().any(strays)) {
+            (true, _) => "BY",
+            (_, true) => "GET",
+            _ => return Ok(()),
+        };
+        Err(CommandError::other(format!(
+            "{option} option of SORT denied in Cluster mode when keys formed by the pattern may be \
+             in different slots."
+        )))
+    }
+
     /// Copies the elements that have to be sorted, or else just those of the page.
     fn elements(&mut self, row: &Row) -> Outcome<Texts> {
         let (mut elements, set) = (Texts::default(), row.collection::<Set>());
@@ -250,6 +267,9 @@ impl<'a> Sorting<'a> {
 
 fn sort(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut sorting = Sorting::parse(call.args, call.resolved.command.writes())?;
+    if view.node.cluster.is_some() {
+        sorting.check_slots(heatsink_wire::slot(call.key().bytes))?;
+    }
     let elements = view.get(call.key()).map(|row| sorting.elements(row)).transpose()?;
     let elements = elements.unwrap_or_default();
     let result = sorting.arrange(&elements, view)?;

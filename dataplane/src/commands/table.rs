@@ -14,6 +14,7 @@ const FAMILIES: &[&[Command]] = &[
     super::bitmaps::fields::COMMANDS,
     super::catalog::COMMANDS,
     super::client::COMMANDS,
+    super::cluster::COMMANDS,
     super::config::COMMANDS,
     super::connection::COMMANDS,
     super::databases::COMMANDS,

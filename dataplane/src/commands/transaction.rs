@@ -7,6 +7,7 @@ use super::{
     Admission, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, parse, table,
 };
 use crate::access::Place;
+use crate::node::Node;
 use crate::protocol::Reply;
 use crate::session::{Multi, Session};
 use crate::shard_set::{ShardSet, shard_of};
@@ -41,13 +42,19 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// Keeps a request for EXEC, unless the transaction is full.
-pub(super) fn queue(session: &mut Session, call: &Call<'_>) -> Admission {
+pub(super) fn queue(session: &mut Session, call: &Call<'_>, node: &Node) -> Admission {
     let multi = session.multi.as_mut().expect("only MULTI queues");
     if multi.queued.size() + call.args.size() > MAX_QUEUED_BYTES
         || multi.queued.len() == MAX_QUEUED_COMMANDS
     {
         let error = "the transaction is past the limit of 1 GB or 10,000,000 commands";
         return Admission::Refuse(CommandError::other(error));
+    }
+    if node.cluster.is_some() {
+        match call.slot_with(multi.slot) {
+            Ok(slot) => multi.slot = slot,
+            Err(error) => return Admission::Refuse(error),
+        }
     }
     if !multi.failed {
         multi.queued.push(call.args, 0, *call.resolved);
@@ -80,8 +87,14 @@ pub(super) fn refuse(
     reply.error(error);
 }
 
+/// In a cluster, the one slot of the watched keys.
+fn watched_slot(cx: &Context<'_>) -> Option<u16> {
+    let key = cx.view.node.cluster.as_ref().and(cx.session.watched.keys().next())?;
+    Some(heatsink_wire::slot(key.key().bytes))
+}
+
 fn multi(cx: &mut Context<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
-    cx.session.multi = Some(Multi::default());
+    cx.session.multi = Some(Multi { slot: watched_slot(cx), ..Multi::default() });
     reply.ok();
     Ok(())
 }
@@ -148,6 +161,7 @@ fn watch(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if cx.session.watched.len() + call.args.len() - 1 > MAX_WATCHED_KEYS {
         return Err(CommandError::other("a connection can watch at most 1,000,000 keys"));
     }
+    call.slot_with(watched_slot(cx))?;
     let db = cx.session.db;
     for key in (1..call.args.len()).map(|at| call.key_at(at)) {
         let watch = cx.session.watched.entry(OwnedKey::new(db, key));

@@ -157,11 +157,16 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(values: Values, address: SocketAddr, access: Access) -> io::Result<Self> {
+    pub fn new(
+        values: Values,
+        address: SocketAddr,
+        access: Access,
+        cluster: Option<Cluster>,
+    ) -> io::Result<Self> {
         Ok(Self {
             address,
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
-            cluster: None,
+            cluster,
             access,
             clock: Clock::new(),
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
@@ -209,6 +214,19 @@ impl Node {
             self.cores[usize::from(address.core)].post(Mail::Kill(address));
         }
         self.clients.unregister(card.id);
+    }
+
+    /// Stops, once other nodes have taken over what they can.
+    pub fn shut_down(&self) {
+        match &self.cluster {
+            Some(cluster) if cluster.trouble().is_none() => cluster.ask_to_stop(),
+            _ => self.stop(),
+        }
+    }
+
+    /// What Redis calls the way it runs.
+    pub fn mode(&self) -> &'static str {
+        if self.cluster.is_some() { "cluster" } else { "standalone" }
     }
 
     /// Finishes what is in flight, then ends every core.

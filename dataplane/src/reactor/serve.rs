@@ -11,6 +11,7 @@ use crate::access::MAX_GUEST_REQUEST_BYTES;
 use crate::commands::{
     Admission, Call, Context, Effect, PREFETCH, Ran, Recent, Resolved, Route, View,
 };
+use crate::node::Node;
 use crate::partition::{Caller, Partition};
 use crate::protocol::{Args, Inbox, ProtocolError, Reply};
 use crate::session::Session;
@@ -39,9 +40,10 @@ pub enum Stop {
 }
 
 /// One closure for every caller, so that the decoder is compiled once, with it inlined.
-fn resolver(recent: &Recent, shards: usize) -> impl Fn(Args<'_>) -> Resolved + Copy {
+fn resolver<'a>(recent: &'a Recent, node: &Node) -> impl Fn(Args<'_>) -> Resolved + Copy + use<'a> {
+    let (shards, in_cluster) = (node.cores.len(), node.cluster.is_some());
     #[inline(always)]
-    move |args| Resolved::of(recent.find(args), args, shards)
+    move |args| Resolved::of(recent.find(args), args, shards, in_cluster)
 }
 
 impl Reactor {
@@ -73,7 +75,7 @@ impl Reactor {
     /// no more than the first-level cache has room for.
     pub(super) fn prefetch_across(&mut self, ready: &[u32]) -> usize {
         let Some(partition) = self.own[0].as_ref().filter(|_| ready.len() > 1) else { return 1 };
-        let (shards, here) = (self.node.cores.len(), Route::Shard(self.core as u16));
+        let here = Route::Shard(self.core as u16);
         let (mut connections, mut requests) = (0, 0);
         self.hashes.clear();
         while connections < ready.len() && requests < PREFETCH {
@@ -81,7 +83,7 @@ impl Reactor {
                 && let (true, Some(framing)) = (connection.can_run(), connection.framing)
                 && let Some(inbox) = &mut connection.inbox
                 && !inbox.has_request()
-                && inbox.decode(framing, resolver(&self.recent, shards)).is_ok()
+                && inbox.decode(framing, resolver(&self.recent, &self.node)).is_ok()
             {
                 inbox.prefetched = inbox.batch.len().min(PREFETCH);
                 let notes = inbox.batch.notes(0..inbox.prefetched).filter(|it| it.route == here);
@@ -100,7 +102,7 @@ impl Reactor {
         let mut inbox =
             connection.inbox.take().expect("a connection that is not starved has input");
         if !inbox.has_request()
-            && let Err(error) = inbox.decode(framing, resolver(&self.recent, self.node.cores.len()))
+            && let Err(error) = inbox.decode(framing, resolver(&self.recent, &self.node))
         {
             self.refuse(connection, &error);
             return None;

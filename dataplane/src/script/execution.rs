@@ -119,7 +119,11 @@ fn run_on(
     let program = programs.find(stack, &node.scripts, target)?;
     let (flags, may_write) = (program.traits.flags, call.resolved.command.writes());
     let may_grow = !limits.memory_is_full || flags.allow_oom();
-    if flags.announces_writes() && !may_write {
+    if flags.no_cluster() && node.cluster.is_some() {
+        return Err(CommandError::other(
+            "Can not run script on cluster, 'no-cluster' flag is set.",
+        ));
+    } else if flags.announces_writes() && !may_write {
         return Err(CommandError::other(
             "Can not execute a script with write flag using *_ro command.",
         ));
@@ -280,6 +284,10 @@ impl Execution<'_, '_> {
         }
         if !is_for_scripts(command) {
             Some("ERR This Valkey command is not allowed from script")
+        } else if self.view.node.cluster.is_some()
+            && let Some(error) = self.slot_refusal(&call)
+        {
+            Some(error)
         } else if self.read_only && (command.writes() || command.name.ends_with("publish")) {
             Some("ERR Write commands are not allowed from read-only scripts.")
         } else if command.effect == Effect::Grow && !self.may_grow && !self.watch.wrote {
@@ -302,6 +310,20 @@ impl Execution<'_, '_> {
         let denial = user.check(&call, self.view.db).err()?;
         self.view.log_denial(denial, Place::Script, &user.name, &call);
         Some(format!("ERR ACL failure in script: {}", denial.message(&user.name, &call)))
+    }
+
+    /// Only the slot of the declared keys is known to be served here.
+    #[inline(never)]
+    fn slot_refusal(&self, call: &Call<'_>) -> Option<&'static str> {
+        let (declared, keys) = (self.call.slot(), call.resolved.command.keys);
+        let mut slots = keys.positions(call.args).map(|at| heatsink_wire::slot(call.args.at(at)));
+        if slots.all(|slot| Some(slot) == declared) {
+            None
+        } else if declared.is_some() {
+            Some("ERR Script attempted to access keys that do not hash to the same slot")
+        } else {
+            Some("ERR Script attempted to access a key, but declared none; a cluster needs one")
+        }
     }
 
     /// Whether the request can run in some of the shards, in a way that can be undone.

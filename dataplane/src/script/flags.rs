@@ -2,7 +2,7 @@
 
 use crate::commands::{CommandError, Outcome, excerpt};
 
-/// In the order of their bits. The last three concern replicas and clusters, and change nothing.
+/// In the order of their bits. `allow-stale` and `allow-cross-slot-keys` change nothing.
 const NAMES: [&str; 5] =
     ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
 
@@ -51,6 +51,10 @@ impl Flags {
 
     pub fn allow_oom(self) -> bool {
         self.has(1)
+    }
+
+    pub fn no_cluster(self) -> bool {
+        self.has(3)
     }
 
     /// Whether it has flags, and they leave it free to write.

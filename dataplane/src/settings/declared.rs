@@ -5,7 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use heatsink_engine::storage::DEFAULT_CHECKPOINT_BYTES;
+use heatsink_wire::MAX_REPLICAS;
 
+use super::cluster::{ALL_NODES, Endpoints, Login, Name, Place, Zones};
 use super::events::Letters;
 use super::format::{
     Address, Choice, FilePath, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
@@ -274,6 +276,106 @@ declare! {
         format: Size(1, 1024 * 1024 * GB),
         default: 20 * MB,
         live: true,
+    }
+    /// The endpoints of the etcd through which the node joins a cluster. Without any, it is a
+    /// single node.
+    etcd: Vec<String> {
+        name: "etcd",
+        format: Endpoints,
+        default: Vec::new() => "none",
+        live: false,
+    }
+    /// Tells apart the clusters that share one etcd.
+    cluster_name: String {
+        name: "cluster-name",
+        format: Name { shortest: 1 },
+        default: "default".to_owned(),
+        live: false,
+    }
+    /// Where clients and other nodes reach this one. A name is looked up once, at the start.
+    advertise: String {
+        name: "advertise",
+        format: Place,
+        default: String::new() => "the bound address",
+        live: false,
+    }
+    /// The node's share of the buckets, relative to the other nodes' weights.
+    weight: u16 {
+        name: "weight",
+        format: Integer(1, 1000),
+        default: 1,
+        live: false,
+    }
+    /// Nodes that may fail together name the same rack. A bucket's copies go to different ones.
+    rack: String {
+        name: "rack",
+        format: Name { shortest: 0 },
+        default: String::new() => "none",
+        live: false,
+    }
+    /// How many backups each bucket has. The same on all nodes.
+    replicas: u8 {
+        name: "replicas",
+        format: Integer(0, MAX_REPLICAS as u64),
+        default: 2,
+        live: false,
+    }
+    /// How many copies a write needs, the primary's included. The same on all nodes.
+    min_in_sync: u8 {
+        name: "min-in-sync",
+        format: Integer(1, MAX_REPLICAS as u64 + 1),
+        default: 2,
+        live: false,
+    }
+    /// Over how many nodes the reads of a hot key spread. The same on all nodes.
+    hotzone_nodes: u16 {
+        name: "hotzone-nodes",
+        format: Zones,
+        default: ALL_NODES,
+        live: false,
+    }
+    /// After how many seconds without a word to etcd the node counts as down, and loses its buckets.
+    node_timeout_secs: u64 {
+        name: "node-timeout-secs",
+        format: Integer(2, 600),
+        default: 3,
+        live: false,
+    }
+    /// The user to log in to etcd as.
+    etcd_user: String {
+        name: "etcd-user",
+        format: Login,
+        default: String::new() => "none",
+        live: false,
+    }
+    /// That user's password. Other users of the machine can read a flag, so prefer the file or the
+    /// variable.
+    etcd_password: Secret {
+        name: "etcd-password",
+        format: Password,
+        default: Secret::default() => "none",
+        live: false,
+    }
+    /// The authorities that may vouch for an `https` endpoint of etcd.
+    etcd_cacert: Option<PathBuf> {
+        name: "etcd-cacert",
+        format: FilePath,
+        default: None => "the public ones",
+        live: false,
+    }
+    /// The certificate that the node shows to etcd.
+    etcd_cert: Option<PathBuf> {
+        name: "etcd-cert",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// That certificate's private key.
+    etcd_key: Option<PathBuf> {
+        name: "etcd-key",
+        format: FilePath,
+        default: None => "none",
+        live: false,
     }
     /// Which keyspace events are published, in Redis's letters.
     notify_keyspace_events: u32 {

@@ -51,6 +51,9 @@ pub enum Invalid {
     /// A letter that stands for no class of keyspace events.
     #[error("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")]
     EventClass,
+    /// Not of the form that the setting describes.
+    #[error("argument is not of the form that the setting takes")]
+    Form,
     /// An empty path.
     #[error("argument must be a path")]
     Folder,

@@ -3,6 +3,7 @@
 //! Each is declared once, in `declared.rs`, and from there becomes a field of [`Values`], a flag,
 //! a TOML key, a `HEATSINK_*` variable, a `CONFIG` name and a row of `docs/settings.md`.
 
+mod cluster;
 mod declared;
 mod events;
 mod format;
@@ -14,6 +15,7 @@ mod manual;
 mod secret;
 mod sources;
 
+pub(crate) use cluster::show_zones;
 pub use declared::{Engine, MAX_CORES, Values};
 pub use events::Class;
 pub use format::Invalid;

@@ -9,6 +9,7 @@ mod applications;
 mod backup;
 mod bad_input;
 mod blocking;
+mod cluster;
 mod cold;
 mod commands;
 mod copies;

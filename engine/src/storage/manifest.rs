@@ -11,7 +11,7 @@ use super::segment::LogFolder;
 use super::{BUCKETS, files, format};
 
 const MAGIC: format::Magic = b"HEATMANI";
-const FILE: &str = "manifest";
+pub(super) const FILE: &str = "manifest";
 const DRAFT: &str = "manifest.new";
 const LAYOUT: &str = "layout-";
 

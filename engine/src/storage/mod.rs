@@ -14,6 +14,7 @@ mod files;
 mod fold;
 mod format;
 mod handle;
+pub mod label;
 mod log;
 mod manifest;
 mod meter;

@@ -33,11 +33,16 @@ impl Client {
     /// Connects, in RESP2.
     #[track_caller]
     pub fn connect(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect_timeout(&address, PATIENCE).expect("connect");
+        Self::try_connect(address).expect("connect")
+    }
+
+    /// Connects to a server that may be gone.
+    pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect_timeout(&address, PATIENCE)?;
         stream.set_nodelay(true).expect("TCP_NODELAY");
         stream.set_read_timeout(Some(PATIENCE)).expect("a read timeout");
         stream.set_write_timeout(Some(PATIENCE)).expect("a write timeout");
-        Self { reader: BufReader::new(stream) }
+        Ok(Self { reader: BufReader::new(stream) })
     }
 
     /// Switches to RESP3.

@@ -5,9 +5,12 @@
 
 mod child;
 mod client;
+mod cluster;
+mod etcd;
 mod link;
 mod native;
 mod peer;
+mod port;
 mod process;
 mod server;
 mod value;
@@ -16,10 +19,13 @@ use std::time::{Duration, Instant};
 
 pub use child::{deny_io_uring, drop_root, limit_open_files};
 pub use client::{Client, encode};
+pub use cluster::{Cluster, Router, cluster_info, table_at};
+pub use etcd::Etcd;
 pub use heatsink::settings::Engine;
 pub use link::{Link, Protocol, on_each_server};
 pub use native::NativeClient;
 pub use peer::{Peer, Tool};
+pub use port::Port;
 pub use process::{Finished, Process};
 pub use server::{Launch, Server};
 pub use value::Value;

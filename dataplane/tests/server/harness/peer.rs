@@ -1,13 +1,12 @@
 //! Real Valkey and Redis servers, and the other programs that `make test` installs.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Client, Process};
+use super::{Client, Port, Process};
 
 /// A package of programs that the tests need.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +15,8 @@ pub enum Tool {
     Valkey,
     /// Redis 8.8: `redis-server`.
     Redis,
+    /// `etcd`, 3.4 or later.
+    Etcd,
     /// `python`, with redis-py.
     Python,
     /// `node`. The packages of `examples/node` are installed with it.
@@ -24,12 +25,17 @@ pub enum Tool {
 
 impl Tool {
     /// One of the package's programs: in the folder that a variable such as `VALKEY_BIN`
-    /// names, or else in the repository's `.tools`.
+    /// names, or else in the repository's `.tools`. Any etcd will do, so the `PATH` comes between.
     pub fn command(self, program: &str) -> Command {
         let package = format!("{self:?}").to_lowercase();
         let variable = format!("{}_BIN", package.to_uppercase());
-        let installed =
-            || Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools").join(&package).join("bin");
+        let installed = || {
+            let search = std::env::var_os("PATH").filter(|_| matches!(self, Self::Etcd));
+            let found =
+                search.iter().flat_map(std::env::split_paths).find(|it| it.join(program).is_file());
+            let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools");
+            found.unwrap_or_else(|| tools.join(&package).join("bin"))
+        };
         let path = std::env::var_os(&variable).map_or_else(installed, PathBuf::from).join(program);
         assert!(
             path.is_file(),
@@ -47,16 +53,6 @@ pub struct Peer {
     address: SocketAddr,
 }
 
-fn reserve_port() -> (Socket, SocketAddr) {
-    // A peer cannot pick its own port. While this socket is bound, the kernel gives its port to
-    // nobody who asks for a free one; as it does not listen, the peer may still bind by number.
-    let reserved = Socket::new(Domain::IPV4, Type::STREAM, None).expect("a socket");
-    reserved.set_reuse_address(true).expect("SO_REUSEADDR");
-    reserved.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).expect("a free port");
-    let address = reserved.local_addr().ok().and_then(|address| address.as_socket());
-    (reserved, address.expect("the reserved address"))
-}
-
 impl Peer {
     /// Starts Valkey 9.
     pub fn valkey() -> Self {
@@ -70,7 +66,8 @@ impl Peer {
 
     /// Starts Redis 8.8 as a cluster of one node, which has no slots yet.
     pub fn redis_in_cluster_mode() -> Self {
-        let (_reserved, bus) = reserve_port();
+        let reserved = Port::reserve();
+        let bus = reserved.address();
         Self::redis_with(&["--cluster-enabled", "yes", "--cluster-port", &bus.port().to_string()])
     }
 
@@ -87,7 +84,8 @@ impl Peer {
     }
 
     fn start(mut command: Command) -> Self {
-        let (_reserved, address) = reserve_port();
+        let reserved = Port::reserve();
+        let address = reserved.address();
         let dir = tempfile::tempdir().expect("a temporary folder");
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
         let mut process = Process::spawn(command.current_dir(&dir));

@@ -93,6 +93,11 @@ impl Server {
         self.address
     }
 
+    /// How it was started.
+    pub fn launch(&self) -> &Launch {
+        &self.launch
+    }
+
     /// A new RESP2 connection.
     pub fn client(&self) -> Client {
         Client::connect(self.address)

@@ -1,0 +1,3 @@
+//! Real node processes against a real etcd.
+
+mod protocol;
