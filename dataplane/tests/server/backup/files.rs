@@ -47,6 +47,19 @@ fn everything_comes_back_from_both_engines_into_both() {
 }
 
 #[test]
+fn keys_that_are_only_on_disk_are_in_a_backup() {
+    let server = Launch::new(2, Engine::Durable).with("maxmemory", "16mb").start();
+    let (mut client, home) = (server.client(), scratch());
+    add_noise(&mut client, 1500, 20_000);
+    let file = home.path().join("backup");
+    succeeds(against(&server, "backup").arg(&file));
+    let copy = restored(&file, 1);
+    assert_eq!(copy.client().run("DBSIZE").integer(), 1500);
+    let gets: Vec<_> = (0..1500).step_by(7).map(|nth| format!("GET noise{nth}")).collect();
+    assert!(copy.client().run_all(&gets) == client.run_all(&gets));
+}
+
+#[test]
 fn a_backup_is_private_and_replaces_a_file_only_when_told() {
     let (server, home) = (Server::start(1, Engine::Durable), scratch());
     let file = home.path().join("backup");

@@ -48,6 +48,16 @@ fn a_backup_starts_in_no_transaction_or_script() {
 }
 
 #[test]
+fn a_user_who_may_not_read_every_key_gets_no_backup() {
+    let server = Server::start(2, Engine::Memory);
+    for rules in ["~* +@read", "~app:* +@all"] {
+        let mut client = server.client();
+        run_all(&mut client, &[&format!("ACL SETUSER app reset on >pw {rules}"), "AUTH app pw"]);
+        assert!(client.run("BACKUP.START").error().starts_with("NOPERM"), "{rules}");
+    }
+}
+
+#[test]
 fn writes_that_outrun_the_reader_fail_the_backup_and_nothing_else() {
     let server = Launch::new(1, Engine::Memory).with("maxmemory", "64mb").start();
     let (mut client, mut reader) = (server.client(), server.client());
