@@ -8,6 +8,7 @@ use super::template::{Generator, Words};
 use crate::harness::{Client, Engine, Launch, NativeClient, Peer, Value};
 
 const DEFAULT_STEPS: u64 = 4_000;
+const COLD_STEPS: u64 = 1_500;
 /// How often in a run all data is compared, after a restart if the engine is durable.
 const AUDITS: u64 = 3;
 const HISTORY: usize = 30;
@@ -111,18 +112,24 @@ fn number_from(variable: &str, default: u64) -> u64 {
 
 impl Plan<'_> {
     pub fn run(&self, peer: &Peer) {
+        self.run_on(&Launch::new(self.cores, self.engine), DEFAULT_STEPS, peer);
+    }
+
+    /// With so little memory that nearly every row is on disk only.
+    pub fn run_cold(&self, peer: &Peer) {
+        self.run_on(&Launch::new(self.cores, self.engine).with("maxmemory", 1), COLD_STEPS, peer);
+    }
+
+    fn run_on(&self, launch: &Launch, steps: u64, peer: &Peer) {
         let Self { cores, engine, wire, families } = *self;
-        let (seed, steps) = (number_from("SEED", 1), number_from("STEPS", DEFAULT_STEPS));
+        let (seed, steps) = (number_from("SEED", 1), number_from("STEPS", steps));
         let title = format!("SEED={seed} STEPS={steps}, {wire:?}, {cores} cores, {engine}");
         let mut history = History { title, lines: VecDeque::new() };
         let variant = cores as u64 * 8 + wire as u64 * 2 + u64::from(engine == Engine::Durable);
         let mut generator = Generator::new(seed << 16 | variant);
         let templates = families.concat();
 
-        // With so little memory, nearly every row is on disk only.
-        let is_cold = engine == Engine::Durable && (cores == 1) == (wire == Wire::Resp2);
-        let launch = Launch::new(cores, engine);
-        let mut server = if is_cold { launch.with("maxmemory", 1) } else { launch }.start();
+        let mut server = launch.start();
         assert_eq!(peer.client().run("FLUSHALL"), Value::ok());
         for _ in 0..AUDITS {
             // Two, so that one can spoil what the other watches.
