@@ -94,7 +94,8 @@ macro_rules! typed_calls {
 pub(crate) use typed_calls;
 
 typed_calls! {
-    /// The values of `keys`, of which there must be one or more, read at one instant.
+    /// The values of `keys`, of which there must be one or more, read at one instant. In a cluster
+    /// that holds for the keys of each slot.
     fn get_many(keys: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Option<Bytes>> {
         keyed(Command::read("MGET"), keys) => |values| list(values, optional_value)
     }
@@ -110,7 +111,8 @@ typed_calls! {
             => |reply| Ok(reply.into_option().map(Value::into_done).transpose()?.is_some())
     }
 
-    /// Stores one or more keys with their values, all at one instant.
+    /// Stores one or more keys with their values, all at one instant. In a cluster that holds for
+    /// the keys of each slot.
     fn set_many(pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl Arg)>) -> () {
         pairs.into_iter().fold(Command::write("MSET"), |command, (key, value)| {
             command.arg(key.as_ref()).value(value)
@@ -197,7 +199,8 @@ typed_calls! {
         Command::read("PING") => Value::into_done
     }
 
-    /// Up to `count` of the server's busiest keys in its last sampling period, busiest first.
+    /// Up to `count` of the server's busiest keys in its last sampling period, busiest first. In a
+    /// cluster they are those of all nodes.
     fn hot_list(order: HotOrder, count: usize) -> Vec<HotKey> {
         Command::read("HOT.LIST").args(order.word()).arg("COUNT").arg(count)
             => |keys| list(keys, HotKey::decode)

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::calls::{self, Call};
+use crate::cluster::Courier;
 use crate::config::FOREVER;
 use crate::engine::Engine;
 use crate::machine::{Commands, Patience};
@@ -14,6 +15,8 @@ use crate::net::{self, Node};
 use crate::{Command, IntoConfig, Pipeline, Replies, Reply, Result};
 
 /// An asynchronous client. Clones are cheap and share its connections, one to each server core.
+///
+/// Given any node of a cluster, it finds the others, and follows every change among them.
 ///
 /// Calls that are made at the same time travel together. Dropping a call's future is safe at any
 /// point: if the call was not sent yet it never will be, and otherwise its reply is thrown away.
@@ -145,6 +148,10 @@ impl Client {
 
     async fn call_waiting(&self, command: Command) -> Result<Reply> {
         let profile = command.profile()?;
+        if let Some(courier) = Courier::new(&self.engine().node, self.patience, Some(self)) {
+            let _writing = self.engine().writing(std::slice::from_ref(&command), profile.effect);
+            return courier.send(command).await;
+        }
         let key = command.words().nth(profile.key_at).unwrap_or_default().to_vec();
         self.send_waiting(Commands::One(command), profile.effect, &key).await
     }

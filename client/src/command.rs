@@ -155,6 +155,11 @@ impl Command {
         self.size
     }
 
+    /// Whether a typed call has made it.
+    pub(crate) fn is_typed(&self) -> bool {
+        self.effect.is_some()
+    }
+
     /// What the command does after waiting in the server, if it may wait there.
     #[inline]
     pub(crate) fn wait(&self) -> Option<Wait> {

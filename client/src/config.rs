@@ -30,6 +30,7 @@ const DEFAULT_PORT: u16 = 6379;
 pub struct Config {
     pub(crate) host: String,
     pub(crate) port: u16,
+    other_addresses: Vec<(String, u16)>,
     pub(crate) login: Option<Login>,
     pub(crate) database: u32,
     pub(crate) timeout: Duration,
@@ -49,6 +50,7 @@ impl Config {
         Self {
             host: host.into(),
             port,
+            other_addresses: Vec::new(),
             login: None,
             database: 0,
             timeout: Duration::from_secs(5),
@@ -61,6 +63,13 @@ impl Config {
             max_waiting_calls: 1 << 10,
             max_reply_bytes: u32::MAX as usize,
         }
+    }
+
+    /// Adds an address to try if those before it do not answer. Any one node of a cluster leads to
+    /// all the others. In a URL, addresses are separated by commas.
+    pub fn or_address(mut self, host: impl Into<String>, port: u16) -> Self {
+        self.other_addresses.push((host.into(), port));
+        self
     }
 
     /// Logs in as the user `default`, whose password is the server's `requirepass`.
@@ -132,6 +141,21 @@ impl Config {
         Self { max_reply_bytes, ..self }
     }
 
+    /// The same, for each of its addresses in turn.
+    pub(crate) fn each_address(&self) -> impl Iterator<Item = Self> {
+        let others = self.other_addresses.iter().cloned();
+        [self.clone()].into_iter().chain(others.map(|(host, port)| Self {
+            host,
+            port,
+            ..self.clone()
+        }))
+    }
+
+    /// The same, for another node of the cluster.
+    pub(crate) fn for_node(&self, address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port(), ..self.clone() }
+    }
+
     pub(crate) fn address(&self) -> String {
         match self.host.contains(':') {
             true => format!("[{}]:{}", self.host.escape_debug(), self.port),
@@ -194,23 +218,29 @@ impl FromStr for Config {
         };
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
-        let (host, port) = match authority.rsplit_once(':') {
-            Some((host, port)) if !authority.ends_with(']') => {
-                (host, field("port", port, "a number up to 65535")?)
-            }
-            _ => (authority, DEFAULT_PORT),
-        };
-        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-        if bracketed.map_or(host.is_empty() || host.contains([':', '[', ']']), str::is_empty) {
-            return Err(Error::invalid(format!(
-                "the URL's host is {host:?}; give a name, an IPv4 address or [an IPv6 address]"
-            )));
-        }
+        let mut addresses = authority.split(',').map(host_and_port).collect::<Result<Vec<_>>>()?;
+        let (host, port) = addresses.remove(0);
         let database = if database.is_empty() { 0 } else { whole("database", database)? };
         let config =
-            Self { login, ..Self::new(bracketed.unwrap_or(host), port).database(database) };
+            Self { login, other_addresses: addresses, ..Self::new(host, port).database(database) };
         query.split('&').filter(|option| !option.is_empty()).try_fold(config, Self::option)
     }
+}
+
+fn host_and_port(authority: &str) -> Result<(String, u16)> {
+    let (host, port) = match authority.rsplit_once(':') {
+        Some((host, port)) if !authority.ends_with(']') => {
+            (host, field("port", port, "a number up to 65535")?)
+        }
+        _ => (authority, DEFAULT_PORT),
+    };
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    if bracketed.map_or(host.is_empty() || host.contains([':', '[', ']']), str::is_empty) {
+        return Err(Error::invalid(format!(
+            "the URL's host is {host:?}; give a name, an IPv4 address or [an IPv6 address]"
+        )));
+    }
+    Ok((bracketed.unwrap_or(host).into(), port))
 }
 
 fn whole<T: FromStr>(name: &str, text: &str) -> Result<T> {
@@ -271,6 +301,7 @@ mod tests {
     #[test]
     fn every_part_of_a_url_is_optional_but_the_host() {
         assert_eq!("cache".parse(), Ok(Config::new("cache", 6379)));
+        assert_eq!("a:1,[::1]".parse(), Ok(Config::new("a", 1).or_address("::1", 6379)));
         assert_eq!("redis://[::1]/".parse(), Ok(Config::new("::1", 6379)));
         assert_eq!(
             "heatsink://[::1]:7/3?timeout_ms=9&fail_fast=true".parse(),

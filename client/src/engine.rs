@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::clock::SystemClock;
+use crate::cluster::Courier;
 use crate::config::FOREVER;
 use crate::load::Flights;
 use crate::machine::{Commands, Lookup, NearCache, Patience, Request, Stamp, Stored, Writing};
@@ -24,10 +25,14 @@ pub(crate) struct Engine {
     clock: SystemClock,
 }
 
+type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+
 /// A request on its way, or the reason why it could not set out.
 pub(crate) struct Sending<'a> {
     unsent: Option<Result<(&'a Link, Request)>>,
     exchange: Option<Exchange<'a>>,
+    /// In place of both, in a cluster.
+    carried: Option<Boxed<'a, Reply>>,
     writing: Option<Writing<'a>>,
 }
 
@@ -37,6 +42,11 @@ impl Future for Sending<'_> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(exchange) = &mut self.exchange {
             let result = ready!(exchange.poll(cx.waker()));
+            self.writing = None;
+            return Poll::Ready(result);
+        }
+        if let Some(carried) = &mut self.carried {
+            let result = ready!(carried.as_mut().poll(cx));
             self.writing = None;
             return Poll::Ready(result);
         }
@@ -53,7 +63,8 @@ pub(crate) struct Get<'a> {
     key: &'a [u8],
     patience: Patience,
     exchange: Option<Exchange<'a>>,
-    refill: Option<Pin<Box<dyn Future<Output = Result<Stored>> + Send + 'a>>>,
+    /// A read that takes more than one exchange.
+    refill: Option<Boxed<'a, Stored>>,
 }
 
 impl Future for Get<'_> {
@@ -79,6 +90,10 @@ impl Future for Get<'_> {
                 Lookup::Refill(stamp) => return self.poll_refill(Some(stamp), cx),
                 Lookup::Cold => {}
             }
+        }
+        if let Some(courier) = Courier::new(&engine.node, self.patience, None) {
+            self.refill = Some(engine.get_by(courier, key));
+            return self.poll_refill(None, cx);
         }
         self.ask(cx)?;
         Poll::Pending
@@ -117,12 +132,20 @@ impl Engine {
     #[inline]
     pub fn send(&self, command: Command, patience: Patience) -> Sending<'_> {
         match command.profile() {
+            Ok(profile) if self.node.cluster.get().is_some() => {
+                let writing = self.writing(std::slice::from_ref(&command), profile.effect);
+                let courier = Courier::new(&self.node, patience, None).expect("it is a cluster");
+                let carried: Boxed<'_, _> = Box::pin(courier.send(command));
+                Sending { unsent: None, exchange: None, carried: Some(carried), writing }
+            }
             Ok(profile) => {
                 let link = self.node.route(command.words().nth(profile.key_at).unwrap_or_default());
                 let (commands, effect) = (Commands::One(command), profile.effect);
                 self.start(link, Request { commands, effect, patience })
             }
-            Err(error) => Sending { unsent: Some(Err(error)), exchange: None, writing: None },
+            Err(error) => {
+                Sending { unsent: Some(Err(error)), exchange: None, carried: None, writing: None }
+            }
         }
     }
 
@@ -139,21 +162,33 @@ impl Engine {
 
     #[inline]
     pub fn start<'a>(&'a self, link: &'a Link, request: Request) -> Sending<'a> {
-        let writing = self.writing(&request);
-        Sending { unsent: Some(Ok((link, request))), exchange: None, writing }
+        let writing = self.writing(request.commands.as_slice(), request.effect);
+        Sending { unsent: Some(Ok((link, request))), exchange: None, carried: None, writing }
     }
 
     /// See [`NearCache::writing`].
     #[inline]
-    pub fn writing(&self, request: &Request) -> Option<Writing<'_>> {
-        let near = self.near.as_ref().filter(|_| request.effect != Effect::Reads);
-        near.map(|near| near.writing(request))
+    pub fn writing(&self, commands: &[Command], effect: Effect) -> Option<Writing<'_>> {
+        let near = self.near.as_ref().filter(|_| effect != Effect::Reads);
+        near.map(|near| near.writing(commands, effect))
     }
 
     /// What is stored under `key`.
     #[inline]
     pub fn get<'a>(&'a self, key: &'a [u8], patience: Patience) -> Get<'a> {
         Get { engine: self, key, patience, exchange: None, refill: None }
+    }
+
+    /// [`Engine::get`] in a cluster, past the near cache.
+    #[inline(never)]
+    fn get_by<'a>(&'a self, courier: Courier<'a>, key: &'a [u8]) -> Boxed<'a, Stored> {
+        Box::pin(async move {
+            let Reply { value, hot } = courier.send(Command::read("GET").arg(key)).await?;
+            if let (true, Some(near)) = (hot, &self.near) {
+                near.heat(key, Instant::now());
+            }
+            Ok(Stored { value: value.into_optional_bytes()?, expires: None })
+        })
     }
 
     /// What is stored under `key`, and until when.
@@ -178,7 +213,11 @@ impl Engine {
     ) -> Result<Stored> {
         let asked_at = Instant::now();
         let commands = vec![Command::read("GET").arg(key), Command::read("PTTL").arg(key)];
-        let reply = self.send_all(self.node.route(key), commands, Effect::Reads, patience).await?;
+        let reply = match Courier::new(&self.node, patience, None) {
+            Some(courier) => Box::pin(courier.spread(commands)).await?,
+            None => self.send_all(self.node.route(key), commands, Effect::Reads, patience).await?,
+        };
+        let leeway = self.node.cluster.get().map(|it| it.zone_staleness).unwrap_or_default();
         let [value, ttl] = reply.value.into_array()?;
         let value = value.into_optional_bytes()?;
         let expires = match (&value, Ttl::decode(ttl)?) {
@@ -192,7 +231,7 @@ impl Engine {
         };
         let stored = Stored { value, expires };
         match (&self.near, stamp, reply.hot) {
-            (Some(near), Some(stamp), true) => near.fill(key, stamp, &stored),
+            (Some(near), Some(stamp), true) => near.fill(key, stamp.allowing(leeway), &stored),
             (Some(near), Some(_), false) => near.cool(key),
             (Some(near), None, true) => near.heat(key, asked_at),
             _ => {}

@@ -21,6 +21,21 @@ pub enum HotOrder {
 }
 
 impl HotOrder {
+    /// The order that has this [`word`](Self::word), or else the default.
+    pub(crate) fn named(word: &[u8]) -> Self {
+        let is_it = |order: &Self| order.word().map(str::as_bytes) == Some(word);
+        [Self::Reads, Self::Writes, Self::Bytes].into_iter().find(is_it).unwrap_or_default()
+    }
+
+    pub(crate) fn measure(self, key: &HotKey) -> u64 {
+        match self {
+            Self::Requests => key.reads_per_sec.saturating_add(key.writes_per_sec),
+            Self::Reads => key.reads_per_sec,
+            Self::Writes => key.writes_per_sec,
+            Self::Bytes => key.bytes_per_sec,
+        }
+    }
+
     pub(crate) fn word(self) -> Option<&'static str> {
         match self {
             Self::Requests => None,

@@ -26,6 +26,7 @@ pub mod blocking;
 mod calls;
 mod client;
 mod clock;
+mod cluster;
 mod command;
 mod config;
 mod engine;

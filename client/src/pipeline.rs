@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 
 use crate::calls::{self, Call};
+use crate::cluster::Courier;
 use crate::machine::Commands;
 use crate::profile::Effect;
 use crate::{Client, Command, Error, Result, Value};
@@ -13,7 +14,8 @@ use crate::{Client, Command, Error, Result, Value};
 /// connection. They take effect in order, whichever cores own their keys.
 ///
 /// A pipeline has one timeout, is retried only if it holds nothing but reads, and never reads from
-/// the near cache.
+/// the near cache. In a cluster each node gets its own commands, so the order holds only among those
+/// of one slot, and an atomic pipeline must keep to one.
 ///
 /// ```
 /// # use heatsink::settings::{Engine::Memory, Values};
@@ -119,9 +121,19 @@ impl Pipeline {
             commands.insert(0, Command::new("MULTI"));
             commands.push(Command::new("EXEC"));
         }
-        let reply = match waiting_key {
-            Some(key) => client.send_waiting(Commands::Many(commands), effect, &key).await?,
-            None => engine.send_all(link, commands, effect, client.patience).await?,
+        let courier = Courier::new(&engine.node, client.patience, waits.then_some(client));
+        let reply = match (courier, waiting_key) {
+            (Some(courier), _) => {
+                let _writing = engine.writing(&commands, effect);
+                match atomic {
+                    true => Box::pin(courier.transact(commands, effect)).await?,
+                    false => Box::pin(courier.spread(commands)).await?,
+                }
+            }
+            (None, Some(key)) => {
+                client.send_waiting(Commands::Many(commands), effect, &key).await?
+            }
+            (None, None) => engine.send_all(link, commands, effect, client.patience).await?,
         };
         let mut values = reply.value.into_list()?;
         if atomic {

@@ -16,11 +16,11 @@ pub(crate) enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Profile {
     pub effect: Effect,
-    /// Which word to route by, counting the name as 0. A wrong guess costs a hop in the server.
+    /// Which word to route by, counting the name as 0. A wrong guess costs a hop or a redirection.
     pub key_at: usize,
 }
 
-const LONGEST_NAME: usize = 20;
+pub(crate) const LONGEST_NAME: usize = 20;
 
 impl Profile {
     /// An unknown command counts as a write, which is the safe guess: it is never repeated.
@@ -85,7 +85,7 @@ impl Wait {
 }
 
 /// `word` in capitals, or nothing if it is too long to be a name.
-fn upper<'a>(word: Option<&[u8]>, buffer: &'a mut [u8]) -> &'a [u8] {
+pub(crate) fn upper<'a>(word: Option<&[u8]>, buffer: &'a mut [u8]) -> &'a [u8] {
     let word = word.filter(|word| word.len() <= buffer.len()).unwrap_or_default();
     let buffer = &mut buffer[..word.len()];
     buffer.copy_from_slice(word);
@@ -132,7 +132,7 @@ fn effect(name: &[u8], sub: &[u8]) -> Effect {
         | b"ZUNION" | b"XLEN" | b"XRANGE" | b"XREVRANGE" | b"XREAD" | b"XPENDING" | b"XINFO"
         | b"EVAL_RO" | b"EVALSHA_RO" | b"FCALL_RO"
         | b"PING" | b"ECHO" | b"TIME" | b"INFO" | b"COMMAND" | b"PUBSUB"
-        | b"HOT.LIST" | b"HOT.MARKS" => Effect::Reads,
+        | b"HOT.LIST" | b"HOT.MARKS" | b"CLUSTER.TABLE" => Effect::Reads,
         // A lease ends with the connection that got it, so asking again takes no second one.
         b"LEASE.GET" => Effect::Reads,
         b"CONFIG" if sub == b"GET" => Effect::Reads,

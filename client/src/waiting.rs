@@ -11,7 +11,7 @@ use futures_lite::future;
 
 use crate::config::FOREVER;
 use crate::machine::{CallId, Commands, Patience, Request};
-use crate::net::{Line, Link};
+use crate::net::{Line, Link, Place};
 use crate::profile::{Effect, Wait};
 use crate::{Client, Command, Error, Reply, Result, Value, calls};
 
@@ -26,14 +26,21 @@ impl Client {
         effect: Effect,
         key: &[u8],
     ) -> Result<Reply> {
-        let (engine, deadline) = (self.engine(), Instant::now() + self.patience.timeout);
+        let _writing = self.engine().writing(commands.as_slice(), effect);
+        let request = Request { commands, effect, patience: self.patience };
+        self.wait_at(self.engine().node.place_of(key), request).await
+    }
+
+    /// Sends such a request to one core, once.
+    pub(crate) async fn wait_at(&self, place: Place, request: Request) -> Result<Reply> {
+        let Request { commands, effect, patience } = request;
+        let (engine, deadline) = (self.engine(), Instant::now() + patience.timeout);
         let waits = commands.as_slice().iter().map(Command::wait).collect();
         let is_pipeline = matches!(commands, Commands::Many(_));
         // The time is kept here, because the session would throw a late reply away.
-        let patience = Patience { timeout: FOREVER, ..self.patience };
+        let patience = Patience { timeout: FOREVER, ..patience };
         let request = Request { commands, effect, patience };
-        let _writing = engine.writing(&request);
-        let line = engine.node.line(key)?;
+        let line = engine.node.line(place)?;
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let call = line.submit(|slot| *slot = request, &waker)?;
 

@@ -36,6 +36,8 @@ pub(super) struct Call {
     pub gathered: Vec<Value>,
     /// Whether the first reply was flagged hot.
     pub hot: bool,
+    /// The positions of a pipeline's replies that were.
+    pub flagged: Vec<usize>,
     /// The result, unless it is `short`.
     result: Option<Result<Value>>,
     /// A short string that is the whole result. Its caller allocates the value and will free it,
@@ -56,6 +58,7 @@ impl Call {
             sent_at: now,
             gathered: Vec::new(),
             hot: false,
+            flagged: Vec::new(),
             result: None,
             short: Vec::new(),
         }
@@ -101,7 +104,7 @@ impl Call {
 
     /// Frees what a free slot should not keep.
     pub fn shed(&mut self) {
-        (self.request, self.gathered) = (Request::blank(), Vec::new());
+        (self.request, self.gathered, self.flagged) = (Request::blank(), Vec::new(), Vec::new());
     }
 
     pub fn abandon(&mut self) {

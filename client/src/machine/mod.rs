@@ -15,5 +15,5 @@ pub(crate) use backoff::Backoff;
 pub(crate) use inbox::Inbox;
 pub(crate) use near::{Clock, Lookup, NearCache, Stamp, Stored, Writing};
 pub(crate) use outbox::Outbox;
-pub(crate) use request::{Commands, Patience, Request};
+pub(crate) use request::{Commands, Patience, Request, too_many_commands};
 pub(crate) use session::{CallId, Session};

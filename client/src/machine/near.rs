@@ -11,7 +11,7 @@ use bytes::Bytes;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
-use super::Request;
+use crate::Command;
 use crate::profile::Effect;
 
 /// Longer keys are not cached, so that a write need not hash its large arguments.
@@ -62,6 +62,15 @@ pub(crate) enum Lookup<T> {
 pub(crate) struct Stamp {
     at: Instant,
     writes: [u32; 2],
+    /// By how much less the reply may be new.
+    leeway: Duration,
+}
+
+impl Stamp {
+    /// For a read that a copy of this age may answer.
+    pub fn allowing(self, leeway: Duration) -> Self {
+        Self { leeway, ..self }
+    }
 }
 
 #[derive(Debug)]
@@ -158,7 +167,7 @@ impl NearCache {
         let is_due =
             || entry.usable_until <= clock.now() || !entry.renewing.swap(true, Ordering::Relaxed);
         if writes != entry.writes || (!is_young && is_due()) {
-            return Lookup::Refill(Stamp { at: clock.now(), writes });
+            return Lookup::Refill(Stamp { at: clock.now(), writes, leeway: Duration::ZERO });
         }
         if is_young && entry.stored.value.as_ref().is_none_or(|value| value.len() <= MAX_OWN_LEN) {
             keep_own(key, entry, version, clock);
@@ -193,7 +202,8 @@ impl NearCache {
 
     /// Keeps what a read, sent after `stamp`, found of a key that is still hot.
     pub fn fill(&self, key: &[u8], stamp: Stamp, stored: &Stored) {
-        let too_old = stamp.at + self.max_staleness;
+        let lifetime = self.max_staleness.saturating_sub(stamp.leeway);
+        let too_old = stamp.at + lifetime;
         let usable_until = stored.expires.map_or(too_old, |expires| expires.min(too_old));
         if stored.value.as_ref().is_some_and(|value| value.len() > self.max_bytes) {
             return self.cool(key);
@@ -202,7 +212,7 @@ impl NearCache {
         let (stored, stripe) = (stored.detached(), self.stripe(key));
         // Renewing cannot put off the key's expiry.
         let renewable_from =
-            if usable_until < too_old { usable_until } else { stamp.at + self.max_staleness / 2 };
+            if usable_until < too_old { usable_until } else { stamp.at + lifetime / 2 };
         let (writes, renewing) = (stamp.writes, false.into());
         let entry = Entry { stored, stripe, writes, usable_until, renewable_from, renewing };
         self.edit(key, |table| table.insert(key, entry, self.max_bytes, stamp.at));
@@ -212,13 +222,13 @@ impl NearCache {
         self.edit(key, |table| table.remove(key));
     }
 
-    /// A guard that voids the copies of whatever `request` may write, when it is dropped. That must
+    /// A guard that voids the copies of whatever `commands` may write, when it is dropped. That must
     /// be before the writer learns the outcome, or as it stops waiting for one.
-    pub fn writing(&self, request: &Request) -> Writing<'_> {
-        let stripes = match request.effect {
+    pub fn writing(&self, commands: &[Command], effect: Effect) -> Writing<'_> {
+        let stripes = match effect {
             Effect::Reads => SmallVec::new(),
             Effect::WritesAnything => SmallVec::from_slice(&[EVERYTHING]),
-            Effect::Writes => (request.commands.as_slice().iter())
+            Effect::Writes => (commands.iter())
                 .flat_map(|command| command.words().skip(1))
                 .filter(|word| word.len() <= MAX_KEY_LEN)
                 .map(|word| self.stripe(word))

@@ -70,14 +70,17 @@ impl Request {
     pub(super) fn check_limits(&self) -> Result<()> {
         let commands = self.commands.as_slice();
         if commands.len() > MAX_CALLS {
-            return Err(Error::invalid(format!(
-                "the pipeline has {} commands, over the limit of {MAX_CALLS}; split it",
-                commands.len()
-            )));
+            return Err(too_many_commands(commands.len()));
         }
         match RequestBuilder::check(commands.iter().flat_map(Command::words).map(<[u8]>::len)) {
             Ok(_) => Ok(()),
             Err(error) => Err(Error::invalid(format!("{error}; send less in one call"))),
         }
     }
+}
+
+pub(crate) fn too_many_commands(count: usize) -> Error {
+    let text =
+        format!("the pipeline has {count} commands, over the limit of {MAX_CALLS}; split it");
+    Error::invalid(text)
 }

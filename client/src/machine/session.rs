@@ -123,6 +123,12 @@ impl Session {
         Poll::Ready(self.calls[id.0].take_result())
     }
 
+    /// The positions of a pipeline's replies that were flagged hot, once all are in.
+    pub fn take_flagged(&mut self, id: CallId) -> Vec<usize> {
+        let call = &mut self.calls[id.0];
+        if call.is_wanted() { Vec::new() } else { mem::take(&mut call.flagged) }
+    }
+
     /// Spends `id`. A call that is still queued will not be sent.
     pub fn cancel(&mut self, id: CallId) {
         self.calls[id.0].abandon();
@@ -267,6 +273,7 @@ impl Session {
         match (&call.request.commands, &mut call.stage, body) {
             (Commands::Many(_), Stage::Sent(owed), body) => {
                 call.gathered[position] = body.into_value();
+                call.flagged.extend(hot.then_some(position));
                 *owed -= 1;
                 if *owed > 0 {
                     return Ok(());
@@ -311,6 +318,15 @@ impl Session {
             } else {
                 call.fail(cause, &mut self.woken);
                 self.retire(index);
+            }
+        }
+    }
+
+    /// Fails the calls that can go elsewhere: reads, and writes that have not been sent.
+    pub fn recall(&mut self, cause: &Error) {
+        for call in self.calls.iter_mut() {
+            if call.stage == Stage::Queued || call.request.effect == Effect::Reads {
+                call.fail(cause, &mut self.woken);
             }
         }
     }

@@ -385,9 +385,13 @@ fn a_write_voids_a_copy_and_a_reply_that_is_on_its_way() {
         let (near, now) = (NearCache::new(SECOND, 1 << 20), Instant::now());
         let before = stamp(&near, b"a", now);
         near.fill(b"a", before, &Stored::default());
-        drop(near.writing(&request("GET a", PATIENT)));
+        let run = |line| {
+            let Request { commands, effect, .. } = request(line, PATIENT);
+            drop(near.writing(commands.as_slice(), effect));
+        };
+        run("GET a");
         assert!(is_hit(&near, b"a", now));
-        drop(near.writing(&request(write, PATIENT)));
+        run(write);
         assert!(!is_hit(&near, b"a", now), "{write}");
         near.fill(b"a", before, &Stored::default());
         assert!(!is_hit(&near, b"a", now), "{write}");

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use heatsink_wire::Welcome;
+
 use super::connection::Connection;
 use super::link::Link;
-use super::{Executor, Node, Socket, Timer};
+use super::{Executor, Node, Place, Socket, Timer};
 use crate::machine::Backoff;
 use crate::{Config, Error, Result};
 
@@ -22,7 +24,7 @@ const ROUNDS: usize = 16;
 /// fail rather than wait for a driver that is gone.
 pub(crate) struct Driver {
     node: Arc<Node>,
-    core: usize,
+    place: Place,
     link: Arc<Link>,
 }
 
@@ -30,6 +32,7 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let closed = self.link.lock().session.is_closed();
         if !closed {
+            self.link.close();
             self.node.close();
         }
     }
@@ -42,17 +45,30 @@ pub(super) async fn connect<S: Socket>(
     executor: Box<dyn Executor>,
 ) -> Result<(Arc<Node>, impl Future<Output = ()>)> {
     config.check()?;
-    let (connection, welcome) = Connection::<S>::open(&config, None).await?;
+    let (config, connection, welcome) = open_any::<S>(&config).await?;
     let node = Node::new(config, executor, welcome.core);
-    node.adopt(&welcome.routing);
-    let core = welcome.core.into();
-    let driver = Driver::new(Arc::clone(&node), core, Arc::clone(node.link(core)));
+    node.adopt(&welcome);
+    let (place, link) =
+        (Place { address: None, core: welcome.core }, node.link(welcome.core.into()));
+    let driver = Driver::new(Arc::clone(&node), place, Arc::clone(link));
     Ok((node, driver.keep_connected(Some(connection))))
 }
 
+/// Connects to the first address that answers. If none does, the error is that of the first.
+async fn open_any<S: Socket>(config: &Config) -> Result<(Config, Connection<S>, Welcome)> {
+    let mut failure = None;
+    for config in config.each_address() {
+        match Connection::open(&config, None).await {
+            Ok((connection, welcome)) => return Ok((config, connection, welcome)),
+            Err(error) => _ = failure.get_or_insert(error),
+        }
+    }
+    Err(failure.expect("there is an address"))
+}
+
 impl Driver {
-    pub fn new(node: Arc<Node>, core: usize, link: Arc<Link>) -> Self {
-        Self { node, core, link }
+    pub fn new(node: Arc<Node>, place: Place, link: Arc<Link>) -> Self {
+        Self { node, place, link }
     }
 
     /// Runs until the link is closed.
@@ -90,13 +106,17 @@ impl Driver {
         if !pause.is_zero() {
             S::Timer::at(Instant::now() + pause).await;
         }
-        let config = &self.node.config;
-        let (connection, welcome) = match Connection::open(config, Some(self.core as u16)).await {
+        let Place { address, core } = self.place;
+        let other = address.map(|address| self.node.config.for_node(address));
+        let config = other.as_ref().unwrap_or(&self.node.config);
+        let (connection, welcome) = match Connection::open(config, Some(core)).await {
             // The server may have come back with fewer cores.
             Err(Error::Refused(_)) => Connection::open(config, None).await?,
             other => other?,
         };
-        self.node.adopt(&welcome.routing);
+        if address.is_none() {
+            self.node.adopt(&welcome);
+        }
         Ok(connection)
     }
 }

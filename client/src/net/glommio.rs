@@ -32,7 +32,7 @@ pub(crate) async fn connect(config: Config) -> Result<Arc<Node>> {
         nodes.retain(|node| node.0.strong_count() > 0);
         nodes.push(CloseWithThread(Arc::downgrade(&node)));
     });
-    Ok(node)
+    node.chart().await
 }
 
 thread_local! {

@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 use slab::Slab;
 
 use super::driver::Driver;
-use super::{Link, Node};
+use super::{Link, Node, Place};
 use crate::{Error, Result};
 
 /// The most lines that stay open with no caller.
@@ -15,13 +15,14 @@ const MAX_IDLE: usize = 64;
 #[derive(Default)]
 pub(super) struct Lines {
     open: Slab<Arc<Link>>,
-    idle: Vec<usize>,
+    idle: Vec<(Place, usize)>,
     closed: bool,
 }
 
 /// The sole use of a connection. Dropping it closes that, unless it is [`reusable`](Self::reusable).
 pub(crate) struct Line {
     node: Arc<Node>,
+    place: Place,
     index: usize,
     link: Arc<Link>,
     /// Nothing waits in the server.
@@ -29,23 +30,25 @@ pub(crate) struct Line {
 }
 
 impl Node {
-    /// An idle line, or a new one to the core of `key`.
-    pub fn line(self: &Arc<Self>, key: &[u8]) -> Result<Line> {
-        let line = |index, link| Line { node: Arc::clone(self), index, link, reusable: false };
+    /// An idle line to the server of `place`, or a new one to its core.
+    pub fn line(self: &Arc<Self>, place: Place) -> Result<Line> {
+        let line =
+            |index, link| Line { node: Arc::clone(self), place, index, link, reusable: false };
         let mut lines = self.lines();
         if lines.closed {
             return Err(Error::Closed);
         }
-        if let Some(index) = lines.idle.pop() {
+        if let Some(at) = lines.idle.iter().rposition(|(it, _)| it.address == place.address) {
+            let (_, index) = lines.idle.remove(at);
             return Ok(line(index, Arc::clone(&lines.open[index])));
         }
-        if lines.open.len() >= self.config.max_waiting_calls {
+        if lines.open.len() - lines.idle.len() >= self.config.max_waiting_calls {
             return Err(Error::Overloaded);
         }
         let link = Arc::new(Link::new(&self.config));
         let index = lines.open.insert(Arc::clone(&link));
         drop(lines);
-        self.executor.drive(Driver::new(Arc::clone(self), self.core_of(key), Arc::clone(&link)));
+        self.executor.drive(Driver::new(Arc::clone(self), place, Arc::clone(&link)));
         Ok(line(index, link))
     }
 
@@ -55,6 +58,16 @@ impl Node {
         let open: Vec<_> = lines.open.iter().map(|(_, link)| Arc::clone(link)).collect();
         drop(lines);
         open.iter().for_each(|link| link.close());
+    }
+
+    /// Closes the idle lines to places that `is_gone`.
+    pub(super) fn close_idle_lines(&self, is_gone: impl Fn(&Place) -> bool) {
+        let mut lines = self.lines();
+        let Lines { open, idle, .. } = &mut *lines;
+        let gone =
+            Vec::from_iter(idle.extract_if(.., |it| is_gone(&it.0)).map(|it| open.remove(it.1)));
+        drop(lines);
+        gone.iter().for_each(|link| link.close());
     }
 
     fn lines(&self) -> MutexGuard<'_, Lines> {
@@ -73,11 +86,16 @@ impl Deref for Line {
 impl Drop for Line {
     fn drop(&mut self) {
         let mut lines = self.node.lines();
-        if self.reusable && lines.idle.len() < MAX_IDLE {
-            return lines.idle.push(self.index);
+        let mut index = self.index;
+        if self.reusable {
+            lines.idle.push((self.place, index));
+            if lines.idle.len() <= MAX_IDLE {
+                return;
+            }
+            (_, index) = lines.idle.remove(0);
         }
-        lines.open.remove(self.index);
+        let link = lines.open.remove(index);
         drop(lines);
-        self.link.close();
+        link.close();
     }
 }

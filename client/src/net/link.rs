@@ -1,5 +1,6 @@
 //! Where callers and a driver meet: a session behind a lock.
 
+use std::future::poll_fn;
 use std::mem;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
@@ -58,6 +59,25 @@ impl Link {
     /// See [`Session::retract`].
     pub fn retract(&self, call: CallId) -> Option<Error> {
         self.lock().session.retract(call)
+    }
+
+    /// Sends a request. With its reply come the positions of the commands that were flagged hot.
+    pub async fn exchange(&self, request: Request) -> Result<(Reply, Vec<usize>)> {
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let mut exchange = Exchange::begin(self, |slot| *slot = request, &waker)?;
+        poll_fn(|cx| {
+            let (session, call) = (&mut self.lock().session, exchange.call.expect("it is pending"));
+            let flagged = session.take_flagged(call);
+            let result = std::task::ready!(session.poll(call, cx.waker()));
+            exchange.call = None;
+            Poll::Ready(result.map(|reply| (reply, flagged)))
+        })
+        .await
+    }
+
+    /// See [`Session::recall`].
+    pub(super) fn recall(&self, cause: &Error) {
+        self.update(|state| state.session.recall(cause));
     }
 
     pub(super) fn close(&self) {

@@ -1,5 +1,6 @@
 //! The I/O around the state machines: one task for each core's connection, on either runtime.
 
+mod cluster;
 mod connection;
 mod driver;
 #[cfg(feature = "glommio")]
@@ -17,10 +18,11 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 
+pub(crate) use cluster::{Chart, Cluster};
 use driver::Driver;
 pub(crate) use lines::Line;
 pub(crate) use link::{Exchange, Link};
-pub(crate) use node::Node;
+pub(crate) use node::{Node, Place};
 
 /// What a driver needs of its runtime, while it runs there.
 pub(crate) trait Socket: Sized {

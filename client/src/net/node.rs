@@ -1,15 +1,24 @@
-//! One server as the client sees it. All routing is here.
+//! The server that the client was given, and the way to its cores or to the rest of its cluster.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use heatsink_wire::{BUCKETS, RoutingTable, bucket};
+use heatsink_wire::{BUCKETS, Welcome, bucket};
 
-use super::Executor;
 use super::driver::Driver;
 use super::lines::Lines;
 use super::link::Link;
-use crate::Config;
+use super::{Cluster, Executor};
+use crate::{Config, Result};
+
+/// One core of one server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    /// `None` for the configured one.
+    pub address: Option<SocketAddr>,
+    pub core: u16,
+}
 
 pub(crate) struct Node {
     pub config: Config,
@@ -22,6 +31,8 @@ pub(crate) struct Node {
     /// With one core, no key need be hashed.
     cores: AtomicU16,
     pub(super) lines: Mutex<Lines>,
+    /// Once this is set, it does the routing.
+    pub cluster: OnceLock<Cluster>,
 }
 
 impl Node {
@@ -31,7 +42,7 @@ impl Node {
         links[usize::from(core)].get_or_init(|| Arc::new(Link::new(&config)));
         let owners = (0..BUCKETS).map(|_| AtomicU16::new(core)).collect();
         let (cores, lines) = (AtomicU16::new(0), Mutex::default());
-        Arc::new(Self { config, executor, links, owners, cores, lines })
+        Arc::new(Self { config, executor, links, owners, cores, lines, cluster: OnceLock::new() })
     }
 
     /// The link for a command on `key`.
@@ -40,8 +51,13 @@ impl Node {
         self.link(self.core_of(key))
     }
 
+    /// Where [`Node::route`] leads.
+    pub fn place_of(&self, key: &[u8]) -> Place {
+        Place { address: None, core: self.core_of(key) as u16 }
+    }
+
     #[inline]
-    pub(super) fn core_of(&self, key: &[u8]) -> usize {
+    fn core_of(&self, key: &[u8]) -> usize {
         match self.cores.load(Ordering::Acquire) {
             1 => 0,
             _ => self.owners[usize::from(bucket(key))].load(Ordering::Acquire).into(),
@@ -54,11 +70,19 @@ impl Node {
     }
 
     /// Takes on the routing of a welcome, and connects to the cores that are new.
-    pub(super) fn adopt(self: &Arc<Self>, routing: &RoutingTable) {
+    pub(super) fn adopt(self: &Arc<Self>, welcome: &Welcome) {
+        if welcome.clustered {
+            return self.join_cluster();
+        }
+        let routing = &welcome.routing;
         for (core, link) in self.links[..routing.cores()].iter().enumerate() {
             if link.get().is_none() && link.set(Arc::new(Link::new(&self.config))).is_ok() {
-                let link = Arc::clone(self.link(core));
-                self.executor.drive(Driver::new(Arc::clone(self), core, link));
+                let (link, core) = (Arc::clone(self.link(core)), core as u16);
+                self.executor.drive(Driver::new(
+                    Arc::clone(self),
+                    Place { address: None, core },
+                    link,
+                ));
             }
         }
         for (bucket, owner) in (0..).zip(&self.owners) {
@@ -67,9 +91,44 @@ impl Node {
         self.cores.store(routing.cores() as u16, Ordering::Release);
     }
 
+    /// A single server may come back as the first node of a cluster.
+    fn join_cluster(self: &Arc<Self>) {
+        let core = self.core_of(b"");
+        let cluster = || Cluster::new(&self.config, core as u16, Arc::clone(self.link(core)));
+        let mut is_new = false;
+        self.cluster.get_or_init(|| {
+            is_new = true;
+            cluster()
+        });
+        if is_new {
+            let node = Arc::clone(self);
+            self.executor.spawn(Box::pin(async move {
+                node.cluster.get().expect("it has been set").follow(&node).await;
+            }));
+        }
+    }
+
+    /// Gets a cluster's first table, once the first connection has its driver.
+    pub(super) async fn chart(self: Arc<Self>) -> Result<Arc<Self>> {
+        /// Ends the tasks that have been started, if connecting fails or is given up.
+        struct Unfinished<'a>(Option<&'a Node>);
+        impl Drop for Unfinished<'_> {
+            fn drop(&mut self) {
+                self.0.inspect(|node| node.close());
+            }
+        }
+        if let Some(cluster) = self.cluster.get() {
+            let mut unfinished = Unfinished(Some(&self));
+            cluster.refresh(&self, cluster.home, self.config.connect_timeout).await?;
+            unfinished.0 = None;
+        }
+        Ok(self)
+    }
+
     /// Fails every call and ends every driver.
     pub fn close(&self) {
         self.links.iter().filter_map(OnceLock::get).for_each(|link| link.close());
         self.close_lines();
+        self.cluster.get().inspect(|cluster| cluster.close());
     }
 }

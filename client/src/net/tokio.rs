@@ -49,7 +49,7 @@ pub(crate) async fn connect_in_background(config: Config) -> Result<Arc<Node>> {
 async fn start(config: Config, executor: Tokio) -> Result<Arc<Node>> {
     let (node, driver) = driver::connect::<TcpStream>(config, Box::new(executor)).await?;
     tokio::spawn(driver);
-    Ok(node)
+    node.chart().await
 }
 
 struct Tokio {

@@ -118,6 +118,11 @@ impl Trip {
         Self::new(bucket, Kind::Copyable(foldhash::quality::FixedState::default().hash_one(key)))
     }
 
+    /// How many of its attempts have failed.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
     /// Whether the call is done, with no need for [`Router::judge`].
     #[inline]
     pub fn is_routine(&self, outcome: Outcome) -> bool {

@@ -60,6 +60,9 @@ pub struct Welcome {
     pub core: u16,
     /// Which core owns which keys.
     pub routing: RoutingTable,
+    /// Whether the server is a node of a cluster, whose [`Table`](crate::Table) says which keys
+    /// it has.
+    pub clustered: bool,
 }
 
 /// What the server says to a [`Hello`].
@@ -88,7 +91,17 @@ impl Answer {
                  connect without naming one to get the routing table"
             ))
         } else {
-            Self::Welcome(Welcome { version: VERSION, core, routing: RoutingTable::new(cores) })
+            let routing = RoutingTable::new(cores);
+            Self::Welcome(Welcome { version: VERSION, core, routing, clustered: false })
+        }
+    }
+
+    /// The same answer from a node that may be one of a cluster.
+    #[must_use]
+    pub fn clustered(self, clustered: bool) -> Self {
+        match self {
+            Self::Welcome(welcome) => Self::Welcome(Welcome { clustered, ..welcome }),
+            refusal => refusal,
         }
     }
 
@@ -98,6 +111,7 @@ impl Answer {
         let (kind, version) = match self {
             Self::Welcome(welcome) => {
                 body.extend(welcome.core.to_le_bytes());
+                body.push(welcome.clustered.into());
                 welcome.routing.encode(&mut body);
                 (WELCOME, welcome.version)
             }
@@ -137,13 +151,13 @@ fn decode_welcome(version: u16, body: &[u8]) -> Result<Welcome, WireError> {
     if version != VERSION {
         return Err(WireError::Version { found: version });
     }
-    let (core, table) =
-        body.split_first_chunk().ok_or(WireError::Malformed("the welcome is empty"))?;
-    let (core, routing) = (u16::from_le_bytes(*core), RoutingTable::decode(table)?);
+    let (&[c0, c1, clustered], table) =
+        body.split_first_chunk().ok_or(WireError::Malformed("the welcome is cut short"))?;
+    let (core, routing) = (u16::from_le_bytes([c0, c1]), RoutingTable::decode(table)?);
     if usize::from(core) >= routing.cores() {
         return Err(WireError::Malformed("the welcome names a core that is not there"));
     }
-    Ok(Welcome { version, core, routing })
+    Ok(Welcome { version, core, routing, clustered: clustered != 0 })
 }
 
 /// What follows the magic, which is nothing while the magic itself is incomplete.

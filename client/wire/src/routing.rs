@@ -9,6 +9,9 @@ pub const SLOTS: usize = 16_384;
 /// How many buckets the slots are grouped into. A bucket is the unit of ownership.
 pub const BUCKETS: usize = 1_024;
 
+/// The longest key that a zone keeps a copy of.
+pub const MAX_ZONE_KEY_LEN: usize = 1_024;
+
 const STRIDE: usize = 16;
 
 /// `CRC_TABLE[n][b]` is the checksum of the byte `b` followed by `n` zero bytes.

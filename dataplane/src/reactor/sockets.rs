@@ -216,7 +216,8 @@ impl Reactor {
             return;
         }
         let answer = match Hello::decode(inbox.undecoded()) {
-            Ok(Some(hello)) => Answer::to(hello, self.core, self.node.cores.len()),
+            Ok(Some(hello)) => Answer::to(hello, self.core, self.node.cores.len())
+                .clustered(self.node.cluster.is_some()),
             Ok(None) => return connection.starved = true,
             Err(error) => {
                 let mut reply = self.replies.take();
