@@ -1,7 +1,7 @@
 //! Several nodes as one store. All agreement is etcd's, and ends up in one [`Table`].
 
 pub mod controller;
-mod etcd;
+pub(crate) mod etcd;
 mod handle;
 mod health;
 mod membership;

@@ -22,7 +22,7 @@ const RETRY: Duration = Duration::from_millis(100);
 /// How long a stop waits for the node's buckets to be handed over.
 const HAND_OVER: Duration = Duration::from_secs(10);
 /// How long it then lets clients learn of that, so that they have no request in flight here.
-const LINGER: Duration = Duration::from_millis(300);
+const LINGER: Duration = Duration::from_millis(1500);
 
 pub struct Agent<'a> {
     shared: &'a Shared,
@@ -35,8 +35,9 @@ pub struct Agent<'a> {
     is_registered: bool,
     controller: Option<Controller>,
     started: Instant,
-    /// Since when it is stopping, and whether it led any bucket then.
-    stopping: Option<(Instant, bool)>,
+    stopping_since: Option<Instant>,
+    /// When a bucket last went from this node to another.
+    last_led: Option<Instant>,
 }
 
 impl<'a> Agent<'a> {
@@ -50,7 +51,8 @@ impl<'a> Agent<'a> {
             is_registered: false,
             controller: None,
             started: Instant::now(),
-            stopping: None,
+            stopping_since: None,
+            last_led: None,
         }
     }
 
@@ -60,6 +62,7 @@ impl<'a> Agent<'a> {
             let pause = match &outcome {
                 Ok(true) => Duration::ZERO,
                 Ok(false) if self.controller.as_ref().is_some_and(Controller::is_waiting) => RETRY,
+                Ok(false) if self.cluster.is_asked_to_stop() => RETRY,
                 Ok(false) => POLL,
                 Err(Refusal::Etcd(_)) => RETRY,
                 Err(refusal @ (Refusal::Removed | Refusal::Copied(..))) => {
@@ -166,27 +169,32 @@ impl<'a> Agent<'a> {
         if self.cluster.install(Arc::clone(&record.table)) {
             self.node.cores.iter().for_each(|core| core.wake());
             log_changes(&self.record.table, &record.table);
+            let mut pairs = self.record.table.buckets.iter().zip(&record.table.buckets);
+            if pairs.any(|(old, new)| old.primary == me.id && new.primary != me.id) {
+                self.last_led = Some(Instant::now());
+            }
         }
         (self.identity.seen, self.record) = (record.table.version, record);
         Ok(())
     }
 
-    fn stop_once_relieved(&mut self) {
+    /// How many buckets this node leads that another could take over.
+    fn left_to_hand_over(&self) -> usize {
         let (table, me) = (&*self.record.table, self.cluster.me);
         let is_heir = |&id: &NodeId| table.node(id).is_some_and(|it| it.up && !it.stopping);
         let led = table.buckets.iter().filter(|placement| placement.primary == me);
-        let left = led.filter(|placement| placement.backups.iter().any(is_heir)).count();
-        let (since, has_led) = *self.stopping.get_or_insert((Instant::now(), left > 0));
-        if left == 0 {
-            if has_led {
-                std::thread::sleep(LINGER);
-            }
+        led.filter(|placement| placement.backups.iter().any(is_heir)).count()
+    }
+
+    fn stop_once_relieved(&mut self) {
+        let since = *self.stopping_since.get_or_insert_with(Instant::now);
+        let left = self.left_to_hand_over();
+        if left == 0 && self.last_led.is_none_or(|then| then.elapsed() > LINGER) {
+            self.node.stop();
         } else if since.elapsed() > HAND_OVER || self.cluster.trouble().is_some() {
-            warn!("stopping with {left} buckets that could not be handed over");
-        } else {
-            return;
+            warn!("stopping with {left} buckets not handed over");
+            self.node.stop();
         }
-        self.node.stop();
     }
 }
 
