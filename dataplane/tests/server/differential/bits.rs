@@ -4,7 +4,7 @@ use super::run::{Plan, Wire};
 use crate::harness::Engine::{Durable, Memory};
 use crate::harness::{Peer, Server, Value};
 
-const BITMAPS: &[&str] = &[
+pub const BITMAPS: &[&str] = &[
     "{SET $key $value|DEL $key|EXPIREAT $key $unixsecs|SADD c 1|GET $key}",
     "SETBIT $key {@offset|@offset|@offset|-1|x|4294967296} {0|1|1|1|2|x}",
     "GETBIT $key {@offset|$int|4294967295}",

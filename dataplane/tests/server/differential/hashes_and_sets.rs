@@ -25,7 +25,7 @@ const EITHER: &[&str] = &[
     "{EXPIREAT @key $unixsecs|EXPIRETIME @key|SADD $key 1|HSET $key a 1|MOVE @key 1}",
 ];
 
-const HASHES: &[&str] = &[
+pub const HASHES: &[&str] = &[
     "{HSET|HMSET} @key @name {$value|$int} {@name $int|} {@name||||||}",
     "{HSET|HSET|HSETNX} @key @name {$value|$int}",
     "HINCRBY @key @name $int",
@@ -43,7 +43,7 @@ const HASHES: &[&str] = &[
      {@time|KEEPTTL|PERSIST||||||||} FIELDS {1 @name $int|2 @name 1 @name $value|{0|2|x} a 1}",
 ];
 
-const SETS: &[&str] = &[
+pub const SETS: &[&str] = &[
     "SADD @key @member {@member @member|}",
     "SADD @key $offset $offset {-9223372036854775808|9223372036854775807|}",
     "{SREM|SMISMEMBER} @key @member {@member @member|}",

@@ -5,7 +5,7 @@ use super::run::{Plan, Wire};
 use crate::harness::Engine::{Durable, Memory};
 use crate::harness::Peer;
 
-const LISTS: &[&str] = &[
+pub const LISTS: &[&str] = &[
     "{LPUSH|RPUSH} $key $value {$int|} {$int $int $int|}",
     "{LPUSH|RPUSH|LPUSHX|RPUSHX} $key $int {$value|}",
     "{LPOP|RPOP} $key {$int||}",

@@ -60,3 +60,17 @@ fn floats_round_and_print_as_in_c() {
         Plan { cores: 1, engine: Memory, wire: Wire::Resp3, families: &[family] }.run(&peer);
     }
 }
+
+#[test]
+fn rows_on_disk_only_are_valkeys() {
+    use self::hashes_and_sets::{HASHES, SETS};
+    use self::sorted_sets::{BY_SCORE, SORT};
+    let valkey = Peer::valkey();
+    let plans: [(_, &[_]); 2] = [
+        (1, &[STRINGS, KEYS, TRANSACTIONS, SESSION, bits::BITMAPS]),
+        (3, &[KEYS, TRANSACTIONS, lists::LISTS, HASHES, SETS, BY_SCORE, SORT]),
+    ];
+    for (cores, families) in plans {
+        Plan { cores, engine: Durable, wire: Wire::Resp3, families }.run_cold(&valkey);
+    }
+}

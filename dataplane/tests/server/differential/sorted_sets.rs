@@ -15,7 +15,7 @@ const WORDS: &[(&str, &str)] = &[
     ("%inputs", "{1 $key|2 $key $key|2 $key $key|3 $key $key $key|$int $key $key}"),
 ];
 
-const BY_SCORE: &[&str] = &[
+pub const BY_SCORE: &[&str] = &[
     "!ZADD $key %scored",
     "ZADD $key %score %member {%score %member|} {%plain %member|}",
     "ZADD $key {NX|XX|GT|LT|} {NX|XX|GT|LT||||} {CH|} {INCR||} %score %member {%plain %member||}",
@@ -58,7 +58,7 @@ const BY_BYTES: &[&str] = &[
 ];
 
 /// Only `a`, `b` and `c` are sorted as text, since Valkey's collation stops at a zero byte.
-const SORT: &[&str] = &[
+pub const SORT: &[&str] = &[
     "!{RPUSH|SADD} {a|b|c} {1|2|3|4} {5|6|10|-1.5} {7|1e1|2|x|$empty|inf|1e999|0x1|nan}",
     "!ZADD {a|b|c} %plain {1|2|3|4} %plain {5|6|10}",
     "!DEL {a|b|c}",
