@@ -77,9 +77,13 @@ impl Control {
     /// Sends one command and leaves its reply unread.
     pub fn send(&mut self, arguments: &[&[u8]]) -> Result<()> {
         let mut request = Vec::new();
-        resp::write_header(b'*', arguments.len(), &mut request);
-        arguments.iter().for_each(|argument| resp::write_bulk(argument, &mut request));
-        Ok(self.stream.write_all(&request)?)
+        resp::write_command(arguments, &mut request);
+        self.send_encoded(&request)
+    }
+
+    /// Sends commands that are encoded already, and leaves their replies unread.
+    pub fn send_encoded(&mut self, requests: &[u8]) -> Result<()> {
+        Ok(self.stream.write_all(requests)?)
     }
 
     /// Reads one reply. An error reply becomes an error.

@@ -57,6 +57,12 @@ pub fn write_bulk(argument: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(b"\r\n");
 }
 
+/// Appends a command.
+pub fn write_command(arguments: &[&[u8]], out: &mut Vec<u8>) {
+    write_header(b'*', arguments.len(), out);
+    arguments.iter().for_each(|argument| write_bulk(argument, out));
+}
+
 /// The first reply in `input` and its length, or `None` while it is incomplete.
 #[inline(always)]
 pub fn parse(input: &[u8]) -> Result<Option<(Reply<'_>, usize)>> {

@@ -3,8 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr;
 
-use mimalloc::MiMalloc;
+use mimalloc::{MiMalloc, sys};
 
 use crate::background::IO_MEMORY_BYTES;
 
@@ -63,4 +64,50 @@ unsafe impl GlobalAlloc for Allocator {
             moved
         }
     }
+}
+
+/// A page with no more than this percentage of its blocks in use is worth emptying.
+const SPARSE_PERCENT: usize = 85;
+
+/// Whether this is the program's allocator. One that embeds the server may have another.
+pub(crate) fn is_in_use() -> bool {
+    let block = std::hint::black_box(Box::new(0u8));
+    // SAFETY: it takes any address.
+    unsafe { sys::mi_any_heap_contains(ptr::from_ref(&*block).cast()) }
+}
+
+/// Whether an allocation, which the caller owns, is on a page that is worth emptying.
+pub(crate) fn is_on_sparse_page(address: usize) -> bool {
+    // SAFETY: mimalloc only looks the address up, and reads the counts of its page, which the
+    // allocation keeps alive. If another thread is changing them, the answer is merely out of date.
+    unsafe {
+        let block = ptr::without_provenance_mut(address);
+        sys::mi_unsafe_heap_page_is_under_utilized(ptr::null_mut(), block, SPARSE_PERCENT)
+    }
+}
+
+/// Frees this thread's pages that other threads have emptied.
+pub(crate) fn collect() {
+    // SAFETY: any thread may call it at any time.
+    unsafe { sys::mi_collect(false) }
+}
+
+/// Lets [`purge`] break up huge pages. Otherwise one block in use would keep 2 MB resident.
+pub(crate) fn purge_in_small_pieces() {
+    const KILOBYTES: std::ffi::c_long = 64;
+    // SAFETY: the option is an atomic that each purge reads.
+    unsafe { sys::mi_option_set(sys::mi_option_arena_purge_min_size, KILOBYTES) }
+}
+
+/// Gives all free pages back to the system. It takes milliseconds for each gigabyte.
+pub(crate) fn purge() {
+    // SAFETY: any thread may call it at any time.
+    unsafe { sys::mi_arenas_purge() }
+}
+
+/// What mimalloc spends on a request for `bytes`.
+#[cfg(test)]
+pub(crate) fn good_size(bytes: usize) -> usize {
+    // SAFETY: it takes any size.
+    unsafe { sys::mi_good_size(bytes) }
 }

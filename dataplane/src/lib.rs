@@ -13,6 +13,7 @@ mod commands;
 mod glob;
 pub mod hot;
 mod lease;
+mod memory;
 mod monitor;
 mod node;
 mod partition;

@@ -1,20 +1,17 @@
 //! A shard together with the clients that wait in it. It moves between cores as a whole.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use heatsink_engine::{OwnedKey, Shard};
 
 use crate::access::Actor;
 use crate::blocking::Waiters;
 use crate::lease::Leases;
-use crate::node::{Address, Node};
+use crate::memory::Account;
+use crate::node::Address;
 use crate::protocol::{Protocol, Reply};
 use crate::pubsub::Publication;
 use crate::tracking::Readers;
-
-/// A shard reports its memory when that has changed by this much, and at each tick.
-pub const MEMORY_STEP_BYTES: usize = 32 << 10;
 
 /// Who sent a request, and how to answer it later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,11 +65,17 @@ pub struct Partition {
     pub answers: Vec<Answer>,
     /// Messages about writes that a loan made for waiters. They go out with the answers.
     pub publications: Vec<Publication>,
-    /// Its share of [`Node::used_memory`].
-    reported_memory: usize,
+    pub account: Account,
 }
 
 impl Partition {
+    /// The node's shard of this number.
+    pub fn numbered(shard: usize, data: Shard) -> Box<Self> {
+        let mut partition = Self::new(data);
+        partition.account = Account::of_shard(shard);
+        partition
+    }
+
     pub fn new(data: Shard) -> Box<Self> {
         Box::new(Self {
             data,
@@ -81,20 +84,7 @@ impl Partition {
             readers: Readers::default(),
             answers: Vec::new(),
             publications: Vec::new(),
-            reported_memory: 0,
+            account: Account::default(),
         })
-    }
-
-    pub fn reported_memory(&self) -> usize {
-        self.reported_memory
-    }
-
-    /// Tells the node how much memory the shard uses, if that has changed by more than `step`.
-    pub fn report_memory(&mut self, node: &Node, step: usize) {
-        let used = self.data.cached_bytes();
-        if used.abs_diff(self.reported_memory) > step {
-            node.used_memory.fetch_add(used.wrapping_sub(self.reported_memory), Relaxed);
-            self.reported_memory = used;
-        }
     }
 }

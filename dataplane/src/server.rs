@@ -15,6 +15,7 @@ use crate::access::{self, Access};
 use crate::background::Background;
 use crate::cli::progress::Progress;
 use crate::cluster::{Membership, Refusal};
+use crate::memory::Janitor;
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, SecretFileError, Values};
@@ -74,6 +75,7 @@ pub struct Server {
     cores: Vec<JoinHandle<()>>,
     background: Option<Background>,
     membership: Option<Membership>,
+    janitor: Option<Janitor>,
 }
 
 /// Stops a server from any thread.
@@ -96,6 +98,7 @@ impl Server {
         let listener = listen(wanted).map_err(|error| StartError::Listen(wanted, error))?;
         let address = listener.local_addr()?;
         values.port = address.port();
+        values.maxmemory_policy = values.policy();
         // Find out before touching the data folder.
         drop(Ring::new().map_err(StartError::Ring)?);
         let (membership, cluster) = Membership::join(&values, address)?.unzip();
@@ -103,8 +106,13 @@ impl Server {
 
         let node = Arc::new(Node::new(values, address, access, cluster)?);
         access::file::Clerk::start(&node)?;
-        let mut server =
-            Self { node: node.clone(), cores: Vec::new(), background: None, membership };
+        let mut server = Self {
+            node: node.clone(),
+            cores: Vec::new(),
+            background: None,
+            membership,
+            janitor: None,
+        };
         let cpus = core_affinity::get_core_ids().unwrap_or_default();
         let (chain, mut listener) = (reactor::new_chain(), Some(listener));
         let mut starts = Vec::new();
@@ -131,6 +139,7 @@ impl Server {
         let (hot, backups) = (server.node.hot.clone(), crate::backup::serve(server.node.clone()));
         server.background = Some(Background::start_with(hot, Box::new(announce), backups)?);
         server.membership.iter_mut().try_for_each(|it| it.start(&server.node))?;
+        server.janitor = Some(Janitor::start(server.node.clone())?);
         starts.iter().for_each(|(_, go)| go.send(()).expect("a prepared core waits for this"));
         Ok(server)
     }

@@ -29,6 +29,8 @@ pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
 pub use merge::{MergePolicy, MergeStats};
 pub use portable::{Assembly, Head, Piece};
 pub use row::{Millis, Row, Value};
-pub use shard::{Allotment, CURSOR_BITS, Captured, Cursor, Expiry, OpenError, Shard, Use};
+pub use shard::{
+    Allotment, CURSOR_BITS, Captured, Compaction, Cursor, Expiry, OpenError, Shard, Use,
+};
 pub use size::allocated;
 pub use table::{Position, Totals};

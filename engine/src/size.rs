@@ -1,7 +1,7 @@
 //! What an allocation really takes.
 
 /// Past this size the allocator gives a block pages of its own, in whole slices.
-const LARGEST_CLASS: usize = 512 << 10;
+pub(crate) const LARGEST_CLASS: usize = 80 << 10;
 const SLICE: usize = 64 << 10;
 
 /// The memory that the server's allocator spends on a request for `bytes`. Its size classes are 8,

@@ -43,8 +43,8 @@ pub(crate) struct UndoLog {
     pub bytes: Vec<u8>,
     /// The memory of the rows in `steps`.
     row_bytes: usize,
-    /// The shard's counts of expired keys and of writes when the log began.
-    pub counts: (u64, u64),
+    /// The shard's counts of expired keys, of writes and of evicted keys when the log began.
+    pub counts: (u64, u64, u64),
 }
 
 impl UndoLog {

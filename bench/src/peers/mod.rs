@@ -2,6 +2,8 @@
 
 mod behaviour;
 mod collections;
+mod hit_ratio;
+mod memory;
 mod race;
 
 use anyhow::Result;
@@ -77,6 +79,8 @@ pub fn run(args: Args) -> Result<Report> {
     let repeats = args.repeats.into();
     let mut rows = rows(&lab, repeats);
     if lab.names_rows() {
+        rows.extend(memory::rows(&lab));
+        rows.extend(hit_ratio::rows(&lab));
         let first = args.servers[0];
         rows.push(collections::trim(&lab, first));
         rows.extend(Kind::ALL.map(|kind| collections::delete(&lab, first, kind, repeats)));

@@ -28,14 +28,13 @@ const CONFIG: &[Command] = &[
 ];
 
 /// Redis's settings that tools ask about, with the values that describe this server.
-fn facts(settings: &Settings) -> [(&'static str, String); 7] {
+fn facts(settings: &Settings) -> [(&'static str, String); 6] {
     let durable = settings.current().engine == Engine::Durable;
     [
         ("appendonly", if durable { "yes" } else { "no" }.into()),
         ("appendfsync", if durable { "always" } else { "no" }.into()),
         ("cluster-enabled", if settings.current().etcd.is_empty() { "no" } else { "yes" }.into()),
         ("databases", DATABASES.to_string()),
-        ("maxmemory-policy", "noeviction".into()),
         ("proto-max-bulk-len", MAX_VALUE_BYTES.to_string()),
         ("timeout", "0".into()),
     ]
@@ -92,6 +91,7 @@ fn set(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
             cx.announce_users();
         }
     }
+    cx.view.node.follow_memory_settings();
     cx.view.follow_observers();
     reply.ok();
     Ok(())

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use super::{Call, CommandError, Context, Effect, Flag, Ran, Run};
+use super::{Call, CommandError, Context, Flag, Ran, Run};
 use crate::access::Denial;
+use crate::memory::Memory;
 use crate::protocol::Reply;
 use crate::pubsub::Publication;
 use crate::session::{Replies, Session};
@@ -20,10 +21,8 @@ pub enum Admission {
 }
 
 impl Admission {
-    pub fn of(call: &Call<'_>, session: &Session, memory_is_full: bool) -> Self {
+    pub fn of(call: &Call<'_>, session: &Session, memory: &Memory) -> Self {
         let command = call.resolved.command;
-        let grows = command.effect == Effect::Grow
-            || (command.name == "exec" && session.multi.as_ref().is_some_and(|multi| multi.grows));
         let db = session.multi.as_ref().and_then(|multi| multi.db).unwrap_or(session.db);
         if let Err(denial) = session.login.check(call, db) {
             Self::Deny(denial)
@@ -37,7 +36,7 @@ impl Admission {
                 "Command '{}' not allowed inside a transaction",
                 command.name
             )))
-        } else if memory_is_full && grows {
+        } else if super::memory::refuses(memory, call, session) {
             Self::Refuse(CommandError::OutOfMemory)
         } else if session.is_listening() && !command.has(Flag::WhileSubscribed) {
             Self::Refuse(CommandError::other(format!(

@@ -58,6 +58,7 @@ const STATS_COUNTERS: &[Counter] = &[
     ("acl_access_denied_channel", |view| view.node.access.log().total(Reason::Channel)),
     ("acl_access_denied_db", |view| view.node.access.log().total(Reason::Database)),
     ("expired_keys", |view| over_shards(view, |it| it.data.expired())),
+    ("evicted_keys", |view| over_shards(view, |it| it.data.evicted())),
     ("keyspace_hits", |view| over_cores(view, |it| &it.keyspace_hits)),
     ("keyspace_misses", |view| over_cores(view, |it| &it.keyspace_misses)),
 ];
@@ -174,14 +175,26 @@ fn about_process(file: &str) -> String {
 }
 
 fn memory(view: &mut View<'_>, out: &mut Report) {
-    out.size("used_memory", over_shards(view, |it| it.data.usage().bytes as u64));
-    let status = about_process("status");
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    if let Some(Ok(kilobytes)) = resident.map(|text| text.trim().parse::<u64>()) {
-        out.size("used_memory_rss", kilobytes * 1024);
+    let (used, values) =
+        (over_shards(view, |it| it.data.cached_bytes() as u64), view.node.settings.current());
+    out.size("used_memory", used);
+    if let Some(resident) = crate::memory::resident_bytes() {
+        out.size("used_memory_rss", resident as u64);
+        let ratio = resident as f64 / used.max(1 << 20) as f64;
+        out.field("mem_fragmentation_ratio", format_args!("{ratio:.2}"));
+        out.field("mem_fragmentation_bytes", (resident as u64).saturating_sub(used));
     }
-    out.size("maxmemory", view.node.settings.current().maxmemory);
-    out.field("maxmemory_policy", "noeviction");
+    out.size("maxmemory", values.maxmemory);
+    out.field("maxmemory_policy", values.policy().name());
+    for (db, quota) in (0..).zip(values.namespace_quotas) {
+        let used: usize = view.shards().map(|shard| shard.usage_of(db).bytes).sum();
+        if used > 0 || quota > 0 {
+            out.field(
+                format_args!("namespace{db}"),
+                format_args!("used_memory={used},quota={quota}"),
+            );
+        }
+    }
     out.field("lazyfree_pending_objects", over_shards(view, |it| it.data.unfreed() as u64));
 }
 
@@ -221,7 +234,6 @@ fn trees(view: &View<'_>, out: &mut Report) {
 
 fn stats(view: &mut View<'_>, out: &mut Report) {
     out.counters(view, STATS_COUNTERS);
-    out.field("evicted_keys", 0);
     out.field("pubsub_channels", view.node.channels.count(Kind::Channel));
     out.field("pubsub_patterns", view.node.channels.count(Kind::Pattern));
     out.field("pubsubshard_channels", view.node.channels.count(Kind::ShardChannel));

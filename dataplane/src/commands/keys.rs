@@ -96,6 +96,12 @@ fn same_object() -> CommandError {
     CommandError::other("source and destination objects are the same")
 }
 
+/// Refuses to put a key of the selected database into `db`, if it could not fit there.
+fn check_room_for(view: &mut View<'_>, key: Key<'_>, db: Db) -> Outcome {
+    let bytes = view.get(key).map(Row::footprint);
+    bytes.map_or(Ok(()), |bytes| view.check_room(db, bytes))
+}
+
 fn copy(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (mut options, mut db, mut replace) = (Options::new(call.args, 3), view.db, false);
     while let Some(keyword) = options.keyword() {
@@ -109,6 +115,7 @@ fn copy(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     if db == view.db && from.bytes == to.bytes {
         return Err(same_object());
     }
+    check_room_for(view, from, db)?;
     let row = can_go(view, from, db, to, replace).then(|| view.get(from).cloned()).flatten();
     reply.int(row.is_some().into());
     if let Some(row) = row {
@@ -122,6 +129,9 @@ fn move_key(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome 
     let db = parse::db(parse::int32(&call.args[2])?)?;
     if db == view.db {
         return Err(same_object());
+    }
+    if view.node.settings.current().namespace_quotas[usize::from(db)] != 0 {
+        check_room_for(view, call.key(), db)?;
     }
     reply.int(transfer(view, call.key(), db, call.key(), false).into());
     Ok(())

@@ -26,6 +26,7 @@ mod keys;
 mod lease;
 mod lists;
 pub mod manual;
+pub mod memory;
 mod notify;
 mod observe;
 pub mod parse;

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use heatsink_engine::{Change, Key};
 
 use super::{Call, Class, CommandError, Effect, Piece, Ran, Run, View, table};
-use crate::partition::MEMORY_STEP_BYTES;
+use crate::memory::SMALL_WRITE_BYTES;
 use crate::protocol::{Args, Mark, Reply};
 use crate::tracking::{Cause, Readers};
 
 /// A command with more bytes of arguments than this is never taken for cheap.
-const CHEAP_BYTES: usize = 4 << 10;
+const CHEAP_BYTES: usize = SMALL_WRITE_BYTES;
 /// Below this threshold even a cheap command could belong in the slow log.
 const TIME_ALL_BELOW: Duration = Duration::from_millis(1);
 
@@ -95,6 +95,9 @@ impl View<'_> {
                 command.keys.positions(call.args).for_each(|at| self.was_read(call.key_at(at)));
             }
         }
+        if command.effect == Effect::Grow {
+            self.settle_memory();
+        }
         self.wake_waiters();
         self.announce_changes(Cause::Changed);
         ran
@@ -108,17 +111,6 @@ impl View<'_> {
         }
         let backlog = self.partitions.iter().flatten().map(|it| it.data.backlog_bytes()).sum();
         super::disk::oversize(self.node, call.resolved.command.effect, bytes, backlog)
-    }
-
-    /// Admission looks at the memory once a turn. A few bytes of SETRANGE or COPY can take
-    /// hundreds of megabytes, so such a command looks again, unless it is part of something atomic.
-    fn would_outgrow_memory(&mut self, call: &Call<'_>) -> bool {
-        let command = call.resolved.command;
-        command.effect == Effect::Grow && command.flags.is_empty() && self.caller.may_park && {
-            let held = self.partitions.iter_mut().flatten();
-            held.for_each(|partition| partition.report_memory(self.node, MEMORY_STEP_BYTES));
-            self.node.exceeds(self.tally.maxmemory)
-        }
     }
 
     #[cold]

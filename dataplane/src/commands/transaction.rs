@@ -4,7 +4,7 @@ use heatsink_engine::OwnedKey;
 
 use super::Arity::{AtLeast, Exactly};
 use super::{
-    Admission, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, parse, table,
+    Admission, Call, Command, CommandError, Context, Effect, Flag, Keys, Outcome, Run, table,
 };
 use crate::access::Place;
 use crate::node::Node;
@@ -61,9 +61,7 @@ pub(super) fn queue(session: &mut Session, call: &Call<'_>, node: &Node) -> Admi
         multi.writes |= call.resolved.command.writes();
         multi.scripts |= call.resolved.command.has(Flag::Script);
         multi.grows |= call.resolved.command.effect == Effect::Grow;
-        if call.name() == "select" {
-            multi.db = parse::int32(&call.args[1]).and_then(parse::db).ok().or(multi.db);
-        }
+        multi.db = super::memory::selected(call).or(multi.db);
     }
     Admission::Queue
 }

@@ -73,7 +73,6 @@ pub struct Tally {
     pub observed: bool,
     /// The running time from which a command enters the slow log.
     pub slow: Duration,
-    pub maxmemory: u64,
     /// Whether the running command has taken its shards out of the reactor, and can give it turns.
     pub may_attend: bool,
     /// The most that one key may take.
@@ -96,7 +95,6 @@ impl Tally {
             lookups: [0; 2],
             observed: false,
             slow: Duration::MAX,
-            maxmemory: 0,
             may_attend: false,
             key_limit: usize::MAX,
             last_timed: None,

@@ -30,6 +30,7 @@ use crate::access::Access;
 use crate::backup::Backups;
 use crate::cluster::Cluster;
 use crate::hot::Hub;
+use crate::memory::Memory;
 use crate::monitor::Monitors;
 use crate::pubsub::Channels;
 use crate::reactor::{self, Mail};
@@ -139,8 +140,7 @@ pub struct Node {
     pub scripts: Scripts,
     /// How many blocking commands have had to wait, which gives each its place in line.
     pub waiters_parked: CachePadded<AtomicU64>,
-    /// The bytes that all shards' rows take, at most a few kilobytes a core out of date.
-    pub used_memory: CachePadded<AtomicUsize>,
+    pub memory: Memory,
     /// The data folder's disk. The memory engine has none.
     pub space: OnceLock<Arc<Space>>,
     /// How many cores are congested.
@@ -179,7 +179,7 @@ impl Node {
             backups: Arc::default(),
             scripts: Scripts::default(),
             waiters_parked: CachePadded::default(),
-            used_memory: CachePadded::default(),
+            memory: Memory::new(&values),
             space: OnceLock::new(),
             congested: AtomicUsize::new(0),
             partial_changes: AtomicU64::new(0),
@@ -198,11 +198,6 @@ impl Node {
 
     pub fn slowlog(&self) -> MutexGuard<'_, Slowlog> {
         lock(&self.slowlog)
-    }
-
-    /// Whether the shards use more than `maxmemory`, where 0 is no limit.
-    pub fn exceeds(&self, maxmemory: u64) -> bool {
-        maxmemory != 0 && self.used_memory.load(Ordering::Relaxed) as u64 > maxmemory
     }
 
     /// Closes a connection, whatever it has yet to receive.

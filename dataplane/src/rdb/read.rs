@@ -54,7 +54,7 @@ pub fn read_value(
         _ => return Err(Error::Malformed),
     };
     require(!collection.is_void())?;
-    collection.expire(to.now, &mut Changes::default());
+    collection.expire(to.now, usize::MAX, &mut Changes::default());
     Ok((!collection.is_void()).then(|| Row::of_collection(to.key, collection, to.deadline)))
 }
 

@@ -199,8 +199,7 @@ impl Reactor {
                 partition.data.allot(allotment);
             }
             // What the other shards do not use is this one's for the time being.
-            let others =
-                self.node.used_memory.load(Relaxed).saturating_sub(partition.reported_memory());
+            let others = self.node.memory.used().saturating_sub(partition.account.reported_bytes());
             partition.data.set_row_budget(rows.max(for_rows.saturating_sub(others)));
             self.cold.is_trimming = partition.data.trim();
 

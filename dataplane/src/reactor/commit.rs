@@ -45,6 +45,7 @@ impl Reactor {
     /// Ends a stretch of work on the core's shard, and returns the gate for what it has shown.
     #[inline]
     pub(super) fn finish_work(&mut self) -> Seq {
+        self.follow_memory_if_due();
         if self.own[0].as_ref().is_some_and(|partition| partition.data.has_changes()) {
             self.own_view().announce_changes(Cause::Changed);
         }

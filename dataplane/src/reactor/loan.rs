@@ -13,7 +13,7 @@ use super::order::{Scattered, Work, transaction};
 use super::part::{Group, Part};
 use super::serve::Holding;
 use crate::commands::View;
-use crate::partition::MEMORY_STEP_BYTES;
+use crate::memory::Occasion;
 use crate::partition::{Caller, Partition};
 use crate::shard_set::ShardSet;
 
@@ -204,7 +204,7 @@ impl Reactor {
         self.upkeep_if_due();
         self.trim_cache();
         // While loans follow each other without a gap, no turn starts or ends with the shard here.
-        self.follow_memory(MEMORY_STEP_BYTES);
+        self.follow_memory(Occasion::Between);
         self.follow_congestion();
     }
 }

@@ -119,7 +119,8 @@ pub struct Reactor {
 
     values: Values,
     settings_version: Option<u64>,
-    memory_is_full: bool,
+    /// The count of requests when the shard last looked at its memory.
+    memory_followed: u64,
 
     tally: Box<Tally>,
     traffic: tick::Traffic,
@@ -156,7 +157,7 @@ impl Reactor {
             lingering: Vec::new(),
             guard: guard::Guard::default(),
             links: link::Links::default(),
-            own: [Some(Partition::new(shard))],
+            own: [Some(Partition::numbered(core, shard))],
             copies: Copies::new(),
             chores: Vec::new(),
             order: order::Order::new(cursor),
@@ -183,7 +184,7 @@ impl Reactor {
             may_poll: own_cpu,
             values: node.settings.current(),
             settings_version: None,
-            memory_is_full: false,
+            memory_followed: 0,
             tally: new_tally(&node, core, now),
             traffic: tick::Traffic::default(),
             latency: latency_histogram(),

@@ -157,7 +157,7 @@ impl Reactor {
     ) -> (usize, usize, usize) {
         let (first, mut bytes, mut reads_from) = (inbox.next, 0, inbox.next);
         let limit = inbox.runnable().min(first + connection.batch_limit);
-        let writes_are_free = self.writes_are_free();
+        let writes_are_free = self.writes_are_free(&connection.session);
         // A script may have to run again, and only its own shard can hold back what follows it.
         let (mut end, mut only_route, mut split_args) = (first, None, 0);
         while end < limit && bytes < BATCH_BYTES && split_args < MAX_SPLIT_ARGS {
@@ -172,6 +172,10 @@ impl Reactor {
                 || (command.has(Flag::Peer) && connection.session.peer.is_none())
                 || only_route.is_some_and(|route| route != resolved.route)
                 || (end > first && command.writes() && !writes_are_free)
+                || (end > first
+                    && resolved.route == Route::Pieces
+                    && command.writes()
+                    && self.node.memory.refuses(connection.session.db, args.size()))
                 || (end > first && args.size() >= crate::commands::disk::LARGE_WRITE_BYTES)
             {
                 break;

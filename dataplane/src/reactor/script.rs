@@ -47,11 +47,10 @@ struct Attendant<'a> {
 
 impl Host for Attendant<'_> {
     fn limits(&self) -> Limits {
-        let Reactor { values, memory_is_full, .. } = &*self.reactor;
+        let Reactor { values, .. } = &*self.reactor;
         Limits {
             memory_bytes: values.script_maxmemory as usize,
             busy_after: Duration::from_millis(values.busy_reply_threshold),
-            memory_is_full: *memory_is_full,
         }
     }
 

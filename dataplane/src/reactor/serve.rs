@@ -255,13 +255,15 @@ impl Reactor {
     /// Whether every data command may run without a look at the session or the limits.
     #[inline]
     fn is_unrestricted(&self, session: &Session) -> bool {
-        self.runs_anywhere(session) && self.writes_are_free()
+        self.runs_anywhere(session) && self.writes_are_free(session)
     }
 
     /// Whether no limit of memory, log or disk is reached.
     #[inline]
-    pub(super) fn writes_are_free(&self) -> bool {
-        !self.memory_is_full && self.congested.is_empty() && self.room < Room::Scarce
+    pub(super) fn writes_are_free(&self, session: &Session) -> bool {
+        !self.node.memory.is_full(session.db)
+            && self.congested.is_empty()
+            && self.room < Room::Scarce
     }
 
     /// While there are monitors, every command runs on its connection's core, with the shards
@@ -351,7 +353,7 @@ impl Reactor {
         if self.delays_login(connection, call) {
             return Err(Stop::Done);
         }
-        let mut admission = Admission::of(call, &connection.session, self.memory_is_full);
+        let mut admission = Admission::of(call, &connection.session, &self.node.memory);
         if !matches!(admission, Admission::Refuse(_))
             && let Some(error) = self.disk_refusal(call, &connection.session)
         {

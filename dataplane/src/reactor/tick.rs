@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Reactor;
 use super::connection::Connection;
 use crate::hot::Tuning;
-use crate::partition::MEMORY_STEP_BYTES;
+use crate::memory::Occasion;
 use crate::tracking::Room;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -14,6 +14,7 @@ const TICK: Duration = Duration::from_millis(100);
 const UPKEEP_PAUSE: Duration = Duration::from_micros(500);
 /// The longest pause between two steps of upkeep while clients wait to hear of expiry.
 const WATCHED_PAUSE: Duration = Duration::from_millis(10);
+const REQUESTS_UNFOLLOWED: u64 = 64;
 const LATENCY_WINDOW: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to read their replies.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -39,9 +40,8 @@ impl Reactor {
 
     fn apply_settings(&mut self) {
         self.values = self.node.settings.current();
-        match self.log {
-            Some(_) => self.tally.key_limit = super::cold::key_limit(self.values.maxmemory),
-            None => self.tally.maxmemory = self.values.maxmemory,
+        if self.log.is_some() {
+            self.tally.key_limit = super::cold::key_limit(self.values.maxmemory);
         }
         let slow = self.values.slowlog_log_slower_than.try_into();
         self.tally.slow = slow.map_or(Duration::MAX, Duration::from_micros);
@@ -60,13 +60,27 @@ impl Reactor {
                 bytes_per_sec: self.values.hot_bytes_per_sec,
             });
         }
-        self.follow_memory(0);
+        self.node.follow_memory_settings();
+        self.follow_memory(Occasion::Exactly);
     }
 
-    /// Reports the shard's memory if it has changed by more than `step`, and learns the node's.
-    pub(super) fn follow_memory(&mut self, step: usize) {
-        self.own.iter_mut().flatten().for_each(|it| it.report_memory(&self.node, step));
-        self.memory_is_full = self.log.is_none() && self.node.exceeds(self.values.maxmemory);
+    /// Reports the shard's memory, and evicts what it has to.
+    pub(super) fn follow_memory(&mut self, occasion: Occasion) {
+        self.memory_followed = self.tally.requests;
+        if let Some(partition) = &mut self.own[0] {
+            partition.settle_memory(&self.node, occasion);
+            if self.node.memory.needs_tending(self.core) {
+                self.next_upkeep = self.next_upkeep.min(self.now + UPKEEP_PAUSE);
+            }
+        }
+    }
+
+    /// The same after a batch, unless the last time was only a few small requests ago.
+    #[inline]
+    pub(super) fn follow_memory_if_due(&mut self) {
+        if self.tally.requests.wrapping_sub(self.memory_followed) >= REQUESTS_UNFOLLOWED {
+            self.follow_memory(Occasion::Between);
+        }
     }
 
     pub(super) fn store_stats(&self) {
@@ -90,7 +104,7 @@ impl Reactor {
             if self.order.is_caught_up() {
                 partition.data.advance(self.now_millis);
             }
-            let more = partition.data.upkeep();
+            let more = partition.data.upkeep() | partition.tend_memory(&self.node);
             let watched = partition.data.reports_expiry();
             self.read_clock();
             self.next_upkeep = match (more, watched) {
@@ -106,7 +120,8 @@ impl Reactor {
         self.follow_settings();
         self.follow_users();
         self.next_count = self.tally.counter.tick(self.now);
-        self.follow_memory(if self.memory_is_full { 0 } else { MEMORY_STEP_BYTES });
+        let exact = self.node.memory.is_any_full();
+        self.follow_memory(if exact { Occasion::Exactly } else { Occasion::Between });
         if self.now >= self.next_tick {
             self.next_tick = self.now + TICK;
             self.tick();
@@ -128,7 +143,7 @@ impl Reactor {
         self.end_login_delays();
         self.tend_links();
         self.retry_writes();
-        self.follow_memory(0);
+        self.follow_memory(Occasion::Exactly);
         self.order.forget_applied();
         let counter = &self.tally.counter;
         self.copies.sweep(self.now_millis, |db, key| counter.wants_copy(key.hash, db, key.bytes));

@@ -66,8 +66,8 @@ struct Execution<'r, 'v> {
     /// Its user, unless that has full rights.
     limits: Option<Arc<User>>,
     read_only: bool,
-    /// Whether it may begin with a write that takes memory.
-    may_grow: bool,
+    /// Whether it may begin with a write that takes memory although there is none.
+    ignores_memory: bool,
     /// What its calls have added to the core's count.
     requests: u64,
     watch: Watch,
@@ -118,7 +118,7 @@ fn run_on(
     }
     let program = programs.find(stack, &node.scripts, target)?;
     let (flags, may_write) = (program.traits.flags, call.resolved.command.writes());
-    let may_grow = !limits.memory_is_full || flags.allow_oom();
+    let ignores_memory = flags.allow_oom();
     if flags.no_cluster() && node.cluster.is_some() {
         return Err(CommandError::other(
             "Can not run script on cluster, 'no-cluster' flag is set.",
@@ -127,7 +127,7 @@ fn run_on(
         return Err(CommandError::other(
             "Can not execute a script with write flag using *_ro command.",
         ));
-    } else if flags.announces_writes() && !may_grow {
+    } else if flags.announces_writes() && !ignores_memory && node.memory.is_full(view.db) {
         return Err(CommandError::OutOfMemory);
     }
     let held = held_shards(view, call);
@@ -167,7 +167,7 @@ fn run_on(
         holds_all,
         limits: node.access.limits_of(caller.actor),
         read_only: !may_write || flags.no_writes(),
-        may_grow,
+        ignores_memory,
         requests: 0,
         watch: Watch::default(),
         ending: None,
@@ -290,7 +290,11 @@ impl Execution<'_, '_> {
             Some(error)
         } else if self.read_only && (command.writes() || command.name.ends_with("publish")) {
             Some("ERR Write commands are not allowed from read-only scripts.")
-        } else if command.effect == Effect::Grow && !self.may_grow && !self.watch.wrote {
+        } else if command.effect == Effect::Grow
+            && !self.ignores_memory
+            && !self.watch.wrote
+            && self.view.node.memory.is_full(self.view.db)
+        {
             Some("OOM command not allowed when used memory > 'maxmemory'.")
         } else if command.writes() && !self.watch.wrote {
             // As at `maxmemory`, a script that has begun to write is not left half done.

@@ -82,8 +82,6 @@ pub struct Traits {
 pub struct Limits {
     pub memory_bytes: usize,
     pub busy_after: Duration,
-    /// The node is at `maxmemory`.
-    pub memory_is_full: bool,
 }
 
 /// The reactor under a running script.

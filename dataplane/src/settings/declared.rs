@@ -13,6 +13,7 @@ use super::format::{
     Address, Choice, FilePath, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
 };
 use super::machine;
+use super::memory::{POLICIES, Policy, QuotaList, Quotas};
 use super::secret::{Password, Secret, UserName};
 
 /// The most reactors that one server runs.
@@ -201,6 +202,22 @@ declare! {
         format: Size(0, u64::MAX),
         default: machine::memory_bytes().map_or(0, |bytes| bytes / 2)
             => "half of the RAM or cgroup limit",
+        live: true,
+    }
+    /// Which keys the memory engine may evict: any, those with a TTL (`volatile-`), or none. The
+    /// durable engine loses none.
+    maxmemory_policy: Policy {
+        name: "maxmemory-policy",
+        format: POLICIES,
+        default: Policy::AUTO => "`auto`: `allkeys-lru` in the memory engine",
+        live: true,
+    }
+    /// The memory that each of these databases may take. Below it, writes to others evict none of
+    /// its keys.
+    namespace_quotas: Quotas {
+        name: "namespace-quotas",
+        format: QuotaList,
+        default: Quotas::default() => "none",
         live: true,
     }
     /// The most connections open at once. One more gets an error and is closed.

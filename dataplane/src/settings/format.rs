@@ -54,6 +54,9 @@ pub enum Invalid {
     /// Not of the form that the setting describes.
     #[error("argument is not of the form that the setting takes")]
     Form,
+    /// Not a list of quotas.
+    #[error("argument must name databases from 0 to 15, each once, as in 1=64mb,2=1gb")]
+    Quotas,
     /// An empty path.
     #[error("argument must be a path")]
     Folder,

@@ -12,6 +12,7 @@ mod live;
 mod machine;
 #[cfg(test)]
 mod manual;
+mod memory;
 mod secret;
 mod sources;
 
@@ -20,5 +21,6 @@ pub use declared::{Engine, MAX_CORES, Values};
 pub use events::Class;
 pub use format::Invalid;
 pub use live::{SettingError, Settings};
+pub use memory::{Policy, Quotas, Victims};
 pub use secret::{REDACTED, Secret, SecretFileError};
 pub use sources::{LoadError, Origin, flags, load};

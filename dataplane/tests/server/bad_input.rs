@@ -319,7 +319,13 @@ fn five_thousand_idle_connections_work() {
 
 #[test]
 fn maxmemory_holds_while_transactions_keep_every_shard_lent() {
-    let server = Launch::new(2, Engine::Memory).with("maxmemory", "4mb").start();
+    for policy in ["noeviction", "allkeys-lru"] {
+        let launch = Launch::new(2, Engine::Memory).with("maxmemory", "4mb");
+        fill_in_transactions(&launch.with("maxmemory-policy", policy).start());
+    }
+}
+
+fn fill_in_transactions(server: &Server) {
     let value = "v".repeat(1000);
     let transactions = |client: usize| {
         let set = |nth| format!("SET {client}:{nth} {value}");

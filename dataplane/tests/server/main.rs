@@ -20,6 +20,7 @@ mod hot;
 mod lease;
 mod lifecycle;
 mod linearizable;
+mod memory;
 mod merging;
 mod pubsub;
 mod real_clients;

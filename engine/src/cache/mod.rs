@@ -218,6 +218,10 @@ pub(crate) struct Cache {
     pub budget: usize,
     /// The rows are far past their budget.
     pub is_short: bool,
+    /// Since the last upkeep, a database has had to drop rows for its quota.
+    pub is_past_quota: bool,
+    /// The checkpoint with which none of those could go.
+    pub all_dirty_at: Option<Seq>,
     /// The last record for which a checkpoint was asked.
     hurried: Seq,
     /// While removals leave notes: the last record in which one may not have.
@@ -267,6 +271,8 @@ impl Cache {
             mean_bytes: 0,
             budget: usize::MAX,
             is_short: false,
+            is_past_quota: false,
+            all_dirty_at: None,
             hurried: 0,
             notes_since: Some(0),
             giants: Vec::new(),

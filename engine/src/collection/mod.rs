@@ -135,8 +135,15 @@ pub trait Collection: Any + Send + Sync {
         None
     }
 
-    /// Removes the parts whose deadline is before `now`, after which `next_deadline` is not.
-    fn expire(&mut self, _now: Millis, _changes: &mut Changes<'_>) {}
+    /// Whether every part has a deadline before `now`. It takes about constant time.
+    fn has_all_expired(&self, _now: Millis) -> bool {
+        false
+    }
+
+    /// Removes up to `limit` parts whose deadline is before `now`, and returns how many.
+    fn expire(&mut self, _now: Millis, _limit: usize, _changes: &mut Changes<'_>) -> usize {
+        0
+    }
 }
 
 /// One of the two steps in loading an element into the cache, with the hash of its name.

@@ -14,7 +14,7 @@ use self::fifo::{Entry, Fifo};
 use self::ghost::Ghosts;
 use crate::key::{DATABASES, Db};
 use crate::row::{Row, Standing};
-use crate::table::{Slot, Table, Totals, rehash};
+use crate::table::{Slot, Table, rehash};
 
 /// The small queue is to hold one part in this many of the bytes.
 pub(crate) const SMALL_SHARE: usize = 10;
@@ -111,16 +111,17 @@ impl Queues {
     /// Puts a new row on probation. Returns the oldest entry if the queue is now too long, as it
     /// gets when rows come and nothing has to go.
     #[inline(never)]
-    pub fn admit(&mut self, hash: u64, row: &mut Row, totals: Totals) -> Option<Entry> {
-        let (bytes, keys) = (row.footprint(), totals.keys);
-        if bytes > MIN_HUGE_BYTES.max(totals.bytes / HUGE_SHARE) {
-            row.set_standing(Standing { on_probation: false, uses: Standing::MAX_USES });
-            return None;
-        }
+    pub fn admit(&mut self, hash: u64, row: &mut Row, bytes: usize, keys: usize) -> Option<Entry> {
         row.set_standing(Standing { on_probation: true, ..row.standing() });
         self.small.push(Entry::new(hash, bytes));
         (self.small.len() > keys / MAX_SMALL_SHARE + SPARE_ENTRIES).then(|| self.small.pop())?
     }
+}
+
+/// Whether a new row skips probation.
+#[inline]
+pub(crate) fn is_huge(bytes: usize, table_bytes: usize) -> bool {
+    bytes > MIN_HUGE_BYTES && bytes > table_bytes / HUGE_SHARE
 }
 
 /// What one step of eviction did.

@@ -56,6 +56,12 @@ impl Handle {
         Self(block)
     }
 
+    /// This handle with the block of `other`.
+    pub fn at(self, mut other: Self) -> Self {
+        other.replace(!ADDRESS, self.bits());
+        other
+    }
+
     /// Whether a handle can hold these lengths. Two zeros stand for none.
     #[inline]
     pub fn can_hold(key_len: usize, value_len: usize) -> bool {

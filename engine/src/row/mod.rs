@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod compact;
 mod handle;
 #[cfg(test)]
 mod tests;
@@ -183,15 +184,20 @@ impl Row {
     }
 
     #[inline(always)]
+    pub(crate) fn is_bare(&self) -> bool {
+        self.0.lengths().is_some()
+    }
+
+    #[inline(always)]
     fn header(&self) -> Option<&Header> {
         // SAFETY: a block whose handle has no lengths starts with a header.
-        self.0.lengths().is_none().then(|| unsafe { &*self.0.block().cast() })
+        (!self.is_bare()).then(|| unsafe { &*self.0.block().cast() })
     }
 
     #[inline(always)]
     fn header_mut(&mut self) -> Option<&mut Header> {
         // SAFETY: as in `header`, and the row is borrowed exclusively.
-        self.0.lengths().is_none().then(|| unsafe { &mut *self.0.block().cast() })
+        (!self.is_bare()).then(|| unsafe { &mut *self.0.block().cast() })
     }
 
     #[inline(always)]
@@ -418,7 +424,7 @@ impl Row {
     /// Starts loading the header, if there is one, and the next 80 bytes into the cache.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        let last = if self.0.lengths().is_some() { 79 } else { HEADER + 79 };
+        let last = if self.is_bare() { 79 } else { HEADER + 79 };
         for offset in [0, 64, last] {
             prefetch(self.0.block().addr() + offset);
         }

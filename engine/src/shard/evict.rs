@@ -37,8 +37,11 @@ impl Shard {
 
     /// Deletes about `bytes` of the keys that are least likely to be used, and returns how much that
     /// was. One call is short, so it may free less, or nothing, although [`Shard::has_any`].
+    /// A durable shard only drops rows that its tree has, and loses no key.
     pub fn evict(&mut self, scope: Scope, bytes: usize) -> usize {
-        assert!(self.journal.is_none(), "a durable shard loses no key");
+        if self.journal.is_some() {
+            return self.drop_for_quota(scope, bytes);
+        }
         let gone = |shard: &mut Self, db, row: Row| {
             let key = Key::new(row.key());
             // Like expiry, it does not say that what a lease holder has loaded is out of date.

@@ -4,6 +4,7 @@ mod capture;
 mod census;
 mod cold;
 mod collections;
+mod compact;
 mod evict;
 mod flush;
 mod survey;
@@ -14,6 +15,7 @@ mod walks;
 
 pub use capture::Captured;
 pub use cold::{OpenError, Use};
+pub use compact::Compaction;
 pub use survey::{CURSOR_BITS, Cursor};
 pub use trim::Allotment;
 
@@ -134,27 +136,30 @@ impl Shard {
     /// through the stack, and wait there for its earlier stores to reach the cache.
     #[cold]
     fn expire(&mut self, db: Db, bytes: &[u8], hash: u64, slot: Slot) -> bool {
-        self.unasked(|shard| shard.expire_row(db, Key { bytes, hash }, slot))
+        self.unasked(|shard| shard.expire_row(db, Key { bytes, hash }, slot, usize::MAX)).0
     }
 
-    fn expire_row(&mut self, db: Db, key: Key<'_>, slot: Slot) -> bool {
-        let now = self.now;
-        if !self.tables[usize::from(db)].row(slot).is_expired(now) {
-            let (any, left) = self.edit_at(db, key, slot, Event::Expired, |it, changes| {
-                it.expire(now, changes);
-                changes.any
+    /// Removes at most `limit` parts one by one, and also returns how many that was.
+    fn expire_row(&mut self, db: Db, key: Key<'_>, slot: Slot, limit: usize) -> (bool, usize) {
+        let (now, row) = (self.now, self.tables[usize::from(db)].row(slot));
+        let change = if row.is_expired(now) {
+            self.expired += 1;
+            Change::Expired
+        } else if row.any_collection().is_some_and(|it| it.has_all_expired(now)) {
+            Change::LastPartsExpired
+        } else {
+            let (count, left) = self.edit_at(db, key, slot, Event::Expired, |it, changes| {
+                it.expire(now, limit, changes)
             });
-            if any {
-                let change = if left { Change::PartsExpired } else { Change::LastPartsExpired };
-                self.hook.feed.note(db, key, change);
+            if count > 0 {
+                self.hook.feed.note(db, key, Change::PartsExpired);
             }
-            return left;
-        }
-        self.hook.feed.note(db, key, Change::Expired);
+            return (left, count);
+        };
+        self.hook.feed.note(db, key, change);
         let row = self.take(db, key, slot, Event::Expired);
         self.discard(db, row);
-        self.expired += 1;
-        false
+        (false, 0)
     }
 
     /// [`Shard::find`] for a caller that makes the row if there is none.

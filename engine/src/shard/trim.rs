@@ -8,6 +8,7 @@ use crate::eviction::Scope;
 use crate::journal::record_of;
 use crate::key::{Db, Key, OwnedKey, SYSTEM_DB};
 use crate::row::Row;
+use crate::storage::Seq;
 
 /// The most that one step frees, which keeps it to a few hundred microseconds.
 const STEP_BYTES: usize = 512 << 10;
@@ -71,26 +72,45 @@ impl Shard {
         if used <= budget / 2 && self.partial == 0 {
             return false;
         }
-        let open = journal.open();
         let notes_since = *cache.notes_since.get_or_insert(latest);
         self.age_notes();
         let Some(excess @ 1..) = used.checked_sub(budget) else { return false };
         let wanted = STEP_BYTES.min(excess + budget / SLACK);
-        let mut freed = 0;
-        if notes_since <= horizon {
-            let may_go = |_, row: &Row| record_of(row.stamp(), open) <= horizon;
-            freed = self.evict_rows(Scope::ALL, wanted, may_go, |shard, db, row| {
-                shard.hide(db, &row);
-                shard.cache().stats.evicted += 1;
-                shard.free(row);
-            });
-        }
+        let freed =
+            if notes_since <= horizon { self.drop_rows(Scope::ALL, wanted, horizon) } else { 0 };
         let cache = self.cache();
         if notes_since > horizon || (freed < wanted && excess > budget / 32) {
             cache.hurry(latest);
         }
         cache.is_short = is_short(used - freed);
         freed > 0 && freed < excess
+    }
+
+    /// Drops rows that were last written up to the record `horizon`.
+    fn drop_rows(&mut self, scope: Scope, bytes: usize, horizon: Seq) -> usize {
+        let Some(open) = self.journal.as_ref().map(|journal| journal.open()) else { return 0 };
+        let may_go = |_, row: &Row| record_of(row.stamp(), open) <= horizon;
+        self.evict_rows(scope, bytes, may_go, |shard, db, row| {
+            shard.hide(db, &row);
+            shard.cache().stats.evicted += 1;
+            shard.free(row);
+        })
+    }
+
+    /// [`Shard::evict`] for a durable shard. What cannot go yet is checkpointed.
+    pub(super) fn drop_for_quota(&mut self, scope: Scope, bytes: usize) -> usize {
+        let (Some(cache), Some(journal)) = (&mut self.cache, &self.journal) else { return 0 };
+        let (horizon, latest) = (cache.horizon(), journal.latest());
+        cache.is_past_quota = true;
+        let may_try = *cache.notes_since.get_or_insert(latest) <= horizon
+            && cache.all_dirty_at != Some(horizon);
+        let freed = if may_try { self.drop_rows(scope, bytes, horizon) } else { 0 };
+        let cache = self.cache();
+        if freed == 0 && latest > horizon {
+            cache.all_dirty_at = Some(horizon);
+            cache.hurry(latest);
+        }
+        freed
     }
 
     /// Follows a row out of its table.
@@ -135,7 +155,10 @@ impl Shard {
         };
         cache.giants.retain(is_giant);
         let is_idle = self.partial == 0 && cache.flights.is_empty() && used < cache.budget / 3;
-        if is_idle && cache.notes_since.take().is_some() {
+        if !std::mem::take(&mut cache.is_past_quota)
+            && is_idle
+            && cache.notes_since.take().is_some()
+        {
             for db in 0..=SYSTEM_DB {
                 let notes = std::mem::take(&mut self.cache().shelf(db).absent);
                 notes.into_tables().into_iter().for_each(|table| self.discard_whole(table));

@@ -14,7 +14,7 @@ impl Shard {
     /// flushed, sealed, cleared or swapped.
     pub fn begin_undo(&mut self) {
         self.undo.is_on = true;
-        self.undo.counts = (self.expired, self.merge_stats().writes_in);
+        self.undo.counts = (self.expired, self.merge_stats().writes_in, self.evicted());
         self.hook.hold();
     }
 
@@ -45,7 +45,7 @@ impl Shard {
         while let Some((db, key, step)) = log.steps.pop() {
             self.take_back(&log, db, Key::new(&log.bytes[key]), step);
         }
-        self.expired = log.counts.0;
+        (self.expired, self.evictor.evicted) = (log.counts.0, log.counts.2);
         if let Some(journal) = &mut self.journal {
             journal.queue.stats.writes_in = log.counts.1;
         }

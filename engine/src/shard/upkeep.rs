@@ -10,6 +10,8 @@ use crate::table::Table;
 
 /// Rows looked at in one step, which keeps it to a few hundred microseconds.
 const STEP_ROWS: usize = 4096;
+/// Fields of hashes that one step expires, which takes as long.
+const STEP_PARTS: usize = 1024;
 /// A step that finds fewer than one expired row in this many is not worth repeating at once.
 const WORTHWHILE: usize = 20;
 
@@ -132,7 +134,7 @@ impl Shard {
     }
 
     fn expire_some(&mut self) -> (usize, usize) {
-        let (mut looked_at, mut expired, mut overdue) = (0, 0, Vec::new());
+        let (mut looked_at, mut expired, mut parts, mut overdue) = (0, 0, 0, Vec::new());
         for _ in 0..self.tables.len() {
             let db = self.sweep;
             self.sweep = (db + 1) % self.tables.len() as u16;
@@ -154,7 +156,10 @@ impl Shard {
                 });
             }
             for key in overdue.drain(..) {
-                self.find(db, Key::new(&key));
+                let (key, limit) = (Key::new(&key), STEP_PARTS.saturating_sub(parts));
+                let (slot, _) = self.tables[usize::from(db)].find(key).expect("it was just seen");
+                let count = self.expire_row(db, key, slot, limit).1;
+                (parts, looked_at) = (parts + count, looked_at + count * STEP_ROWS / STEP_PARTS);
             }
             if looked_at >= STEP_ROWS {
                 break;
@@ -163,7 +168,7 @@ impl Shard {
         self.expired += expired as u64;
         // No reply depends on these removals until a request meets one of the keys.
         self.take_gate();
-        (looked_at, expired)
+        (looked_at, expired + parts)
     }
 }
 
@@ -195,6 +200,33 @@ mod tests {
             }
             assert!((1..=1 + SPARE_GARBAGE_BYTES / MB).contains(&shard.garbage.pieces.len()));
         }
+    }
+
+    #[test]
+    fn fields_with_one_deadline_expire_in_steps_or_with_their_key() {
+        let mut shard = Shard::in_memory();
+        for (key, lasting) in [(b"mixed", 1), (b"whole", 0)] {
+            let made = shard.edit_or_create(0, Key::new(key), |hash: &mut Hash, changes| {
+                for n in 0..5_000u32 {
+                    let expiry = if n < lasting { Expiry::Never } else { Expiry::At(5) };
+                    hash.set(&n.to_be_bytes(), b"", expiry, changes);
+                }
+            });
+            assert_eq!(made, Ok(()));
+        }
+        shard.advance(6);
+        let fields = |shard: &Shard, key| {
+            shard
+                .peek(0, Key::new(key))
+                .map(|row| row.collection::<Hash>().unwrap().entries().len())
+        };
+        assert!(shard.upkeep());
+        assert_eq!(
+            (fields(&shard, b"mixed"), fields(&shard, b"whole")),
+            (Some(5_000 - STEP_PARTS), None)
+        );
+        while shard.upkeep() {}
+        assert_eq!(fields(&shard, b"mixed"), Some(1));
     }
 
     #[test]

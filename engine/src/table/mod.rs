@@ -6,7 +6,7 @@
 
 use hashbrown::HashTable;
 
-use crate::eviction::Queues;
+use crate::eviction::{Queues, is_huge};
 use crate::key::Key;
 use crate::row::{self, Millis, Row, Standing, Value};
 use crate::size::allocated;
@@ -15,6 +15,8 @@ use crate::size::allocated;
 const SEGMENT_SLOTS: usize = 1024;
 /// The blocks of this size fill the allocator's pages only to 15 parts in 16.
 const PAGE_WASTE_BYTES: usize = 683;
+/// Passing this many bare rows takes as long as reading another.
+const BARE_ROWS_PER_READ: usize = 4;
 
 /// Where a scan stands: every row at a lower position has been visited.
 pub type Position = u32;
@@ -220,6 +222,17 @@ impl Table {
         self.segments[segment].rows.num_buckets()
     }
 
+    /// Moves a segment's slots if they are on a sparse page, and returns how many rows that took.
+    pub fn compact_slots(&mut self, segment: usize, is_sparse: impl Fn(usize) -> bool) -> usize {
+        let segment = &mut self.segments[segment];
+        if !segment.rows.iter().next().is_some_and(|row| is_sparse(std::ptr::from_ref(row).addr()))
+        {
+            return 0;
+        }
+        segment.resize(segment.rows.len().max(segment.rows.num_buckets() / 2), &mut self.totals);
+        segment.rows.len()
+    }
+
     /// False if no row of the segment has a deadline.
     pub fn may_expire(&self, segment: usize) -> bool {
         self.segments[segment].soonest != Millis::MAX
@@ -251,8 +264,11 @@ impl Table {
         while self.segments[self.segment_of(position)].is_full() {
             self.make_room(position);
         }
-        if let Some(queues) = &mut self.queues
-            && let Some(overdue) = queues.admit(hash, &mut row, self.totals)
+        let bytes = row.footprint();
+        if is_huge(bytes, self.totals.bytes) {
+            row.set_standing(Standing { on_probation: false, uses: Standing::MAX_USES });
+        } else if let Some(queues) = &mut self.queues
+            && let Some(overdue) = queues.admit(hash, &mut row, bytes, self.totals.keys)
         {
             self.end_probation(overdue);
         }
@@ -404,8 +420,10 @@ impl Table {
         mut removed: impl FnMut(Row),
     ) -> usize {
         let segment = &mut self.segments[segment];
-        let looked_at = segment.rows.len();
-        segment.rows.iter().for_each(Row::prefetch);
+        // A bare row has no deadline, and its slot says so.
+        let read =
+            segment.rows.iter().filter(|row| !row.is_bare()).inspect(|row| row.prefetch()).count();
+        let looked_at = read + (segment.rows.len() - read).div_ceil(BARE_ROWS_PER_READ);
         for row in segment.rows.extract_if(|row| row.is_expired(now)) {
             self.totals.subtract(&row);
             removed(row);

@@ -149,6 +149,7 @@ fn bitfield(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome 
     // As in Valkey, the string grows even for a change that then overflows and fails.
     let grows = view.string(key)?.map_or(0, |string| string.len()) < needed;
     if grows {
+        view.check_room(db, needed)?;
         view.shard(key).splice(db, key, needed, &[]);
     }
     reply.array(steps.len());

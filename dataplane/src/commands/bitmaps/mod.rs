@@ -54,6 +54,7 @@ fn setbit(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let (db, key, old) = (view.db, call.key(), byte_at(offset, view, call)?);
     let new = old.unwrap_or(0) & !mask(offset) | bit;
     if old != Some(new) {
+        view.check_room(db, offset / 8)?;
         view.shard(key).splice(db, key, offset / 8, &[new]);
         view.notify(Class::String, "setbit", key);
     }

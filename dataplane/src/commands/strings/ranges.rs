@@ -48,6 +48,7 @@ fn splice(view: &mut View<'_>, call: &Call<'_>, offset: usize, bytes: &[u8]) -> 
         let message = "string exceeds maximum allowed size (proto-max-bulk-len)";
         return Err(CommandError::other(message));
     }
+    view.check_room(db, end)?;
     view.shard(call.key()).splice(db, call.key(), offset, bytes);
     view.notify(Class::String, call.name(), call.key());
     Ok(end)

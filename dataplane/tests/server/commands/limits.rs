@@ -6,7 +6,10 @@ use crate::harness::{Launch, Server, Value, wait_until};
 #[test]
 fn a_pipeline_of_small_commands_that_take_much_memory_stops_at_maxmemory() {
     for cores in [1, 3] {
-        let server = Launch::new(cores, Memory).with("maxmemory", "8mb").start();
+        let server = Launch::new(cores, Memory)
+            .with("maxmemory", "8mb")
+            .with("maxmemory-policy", "noeviction")
+            .start();
         let lines: Vec<_> = (0..40).map(|n| format!("SETRANGE k{n} 3000000 x")).collect();
         let replies = server.client().run_all(&lines);
         let stored = replies.iter().filter(|it| **it == Value::Integer(3_000_001)).count();
@@ -18,9 +21,12 @@ fn a_pipeline_of_small_commands_that_take_much_memory_stops_at_maxmemory() {
 #[test]
 fn at_maxmemory_only_writes_that_grow_are_refused() {
     for cores in [1, 3] {
-        let server = Launch::new(cores, Memory).with("maxmemory", "1mb").start();
+        let server = Launch::new(cores, Memory)
+            .with("maxmemory", "1mb")
+            .with("maxmemory-policy", "noeviction")
+            .start();
         let mut client = server.client();
-        client.run_all(&["SET n 1", "SETRANGE big 2000000 x"]);
+        client.run_all(&["SET n 1", "SETRANGE some 600000 x", "SETRANGE big 600000 x"]);
         wait_until("memory to be full", || client.run("SET n 1") != Value::ok());
         let growing = "SET n 2; INCR n; APPEND n 0; MSET n 2 a 1 b 2; COPY n m; INCREX n";
         for command in growing.split("; ") {

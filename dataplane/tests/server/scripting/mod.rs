@@ -102,7 +102,7 @@ fn at_maxmemory_flags_decide_what_may_run() {
     let server = Server::start(1, Engine::Memory);
     let mut client = server.client();
     client.call(&["SET", "big", &"x".repeat(4 << 20)]);
-    assert_eq!(client.run("CONFIG SET maxmemory 1mb"), Value::ok());
+    assert_eq!(client.run("CONFIG SET maxmemory 1mb maxmemory-policy noeviction"), Value::ok());
     let set = "return redis.call('set', 'k', 1)";
     for refused in [set, "#!lua\nreturn 1"] {
         assert!(eval(&mut client, refused).error().starts_with("OOM "), "{refused}");

@@ -142,10 +142,20 @@ impl Fields {
         self.soonest = self.deadlines.first().map(|&(deadline, _)| deadline);
     }
 
-    pub fn expire(&mut self, now: Millis, changes: &mut Changes<'_>) {
-        while let Some((_, name)) = self.deadlines.first().filter(|(at, _)| *at < now).cloned() {
+    pub fn have_all_expired(&self, now: Millis) -> bool {
+        self.deadlines.len() == self.table.totals().keys
+            && self.deadlines.last().is_some_and(|&(deadline, _)| deadline < now)
+    }
+
+    pub fn expire(&mut self, now: Millis, limit: usize, changes: &mut Changes<'_>) -> usize {
+        let mut count = 0;
+        while count < limit
+            && let Some((_, name)) = self.deadlines.first().filter(|(at, _)| *at < now).cloned()
+        {
             assert!(self.remove(&name, changes), "each deadline has its field");
+            count += 1;
         }
+        count
     }
 
     pub fn shed(&mut self) -> usize {

@@ -260,9 +260,11 @@ impl Collection for Hash {
         if let Form::Large(fields) = &self.0 { fields.next_deadline() } else { None }
     }
 
-    fn expire(&mut self, now: Millis, changes: &mut Changes<'_>) {
-        if let Some(fields) = self.large() {
-            fields.expire(now, changes);
-        }
+    fn has_all_expired(&self, now: Millis) -> bool {
+        matches!(&self.0, Form::Large(fields) if fields.have_all_expired(now))
+    }
+
+    fn expire(&mut self, now: Millis, limit: usize, changes: &mut Changes<'_>) -> usize {
+        self.large().map_or(0, |fields| fields.expire(now, limit, changes))
     }
 }

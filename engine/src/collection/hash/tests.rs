@@ -34,7 +34,7 @@ fn edits_agree_with_a_map_and_keep_the_contract() {
                 }
                 2 => {
                     now += rng.u64(..9);
-                    hash.expire(now, changes);
+                    hash.expire(now, usize::MAX, changes);
                     model.retain(|_, field| field.1.is_none_or(|deadline| deadline >= now));
                 }
                 3 => assert_eq!(hash.rewrite(&name, Expiry::Never, changes, |_| Err(())), Err(())),
