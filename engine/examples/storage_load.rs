@@ -63,6 +63,13 @@ fn cpu_times() -> Result<HashMap<String, u64>> {
     Ok(times)
 }
 
+/// The CPU time of all threads, ended ones included, in hundredths of a second.
+fn process_ticks() -> Result<u64> {
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let times = stat.rsplit(')').next().unwrap_or_default().split(' ').skip(12).take(2);
+    Ok(times.map(str::parse::<u64>).sum::<std::result::Result<_, _>>()?)
+}
+
 /// Runs `work`, which does `count` operations, and prints what each cost.
 fn measure(what: &str, count: u64, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let (before, started) = (cpu_times()?, Instant::now());
@@ -124,7 +131,8 @@ fn main() -> Result<()> {
     }
     let share = peak_bytes as f64 / (keys * (16 + len as u64)) as f64;
     println!("the tree peaked at {share:.2} times its data; {:?}", tree.stats());
-    for what in ["reads", "more reads", "still more reads"] {
+    // Reads that search many runs set off a full merge.
+    for what in ["reads", "more reads", "still more reads"].iter().filter(|_| given["reads"] > 0) {
         measure(what, given["reads"], || {
             for key in (0..given["reads"]).map(|_| key(random.u64(..keys))) {
                 if let Some(row) = tree.snapshot().get(0, bucket_of(&key), &key)? {
@@ -144,8 +152,9 @@ fn main() -> Result<()> {
     } else {
         drop(log)
     }
-    let closed = closing.elapsed();
+    let (closed, ticks) = (closing.elapsed(), process_ticks()?);
     drop(open(dir.clone())?);
-    println!("stop: {closed:.1?}; start: {:.1?}", closing.elapsed() - closed);
+    let (start, cpu) = (closing.elapsed() - closed, (process_ticks()? - ticks) * 10);
+    println!("stop: {closed:.1?}; start: {start:.1?}, with {cpu} ms of CPU");
     Ok(fs::remove_dir_all(dir)?)
 }

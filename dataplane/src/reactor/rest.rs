@@ -49,7 +49,9 @@ impl Reactor {
         let is_reading = self.own.iter().flatten().any(|partition| partition.data.is_reading());
         let worthwhile =
             self.last_lull < limit && self.log.as_ref().is_none_or(Log::is_idle) && !is_reading;
-        if self.may_poll && worthwhile { limit } else { Duration::ZERO }
+        // Polling would also take the time in which a checkpoint or a merge delays nobody.
+        let is_wanted = || self.node.cores[self.core].tree.get().is_some_and(|it| it.is_working());
+        if self.may_poll && worthwhile && !is_wanted() { limit } else { Duration::ZERO }
     }
 
     /// Whether another core has left work for this one.

@@ -53,7 +53,7 @@ fn fold_and_ingest(
         }
     }
     let to = reader.position();
-    drop(reader);
+    drop((reader, pace));
     let (reading, taken) = (started.elapsed(), fold.bytes());
     tree.ingest(fold, folder.boot, to)?;
     let (log_bytes, total) = (to.log_bytes - from.log_bytes, started.elapsed());
@@ -108,7 +108,7 @@ impl Checkpoints {
             let fold_bytes = || schedule.fold_bytes();
             let taken = fold_and_ingest(&mut self.tree, &self.folder, through, fold_bytes)?;
             let position = self.tree.position(self.folder.boot);
-            schedule.checkpointed(position.log_bytes, taken);
+            schedule.checkpointed(position.log_bytes, taken, self.tree.ingested_rows.load(Relaxed));
             progress.set_checkpoint(position);
         }
         let checkpointed = progress.checkpointed.load(SeqCst);

@@ -123,9 +123,9 @@ impl TreeHandle {
     pub fn pressure(&self) -> f32 {
         let schedule = &self.progress.schedule;
         let lag = ramp(self.unfolded_bytes() as f32, schedule.lag_limits().map(|it| it as f32));
-        let runs = ramp(self.tree.runs() as f32, [MOST_RUNS / 2, MOST_RUNS].map(|it| it as f32));
-        let debt =
-            ramp(self.tree.merge_debt(schedule.fold_bytes().saturating_mul(16)), [0.1, 0.25]);
+        let runs = ramp(self.tree.runs() as f32, [MOST_RUNS / 3, MOST_RUNS].map(|it| it as f32));
+        let debt = self.tree.full_merge.debt(schedule.fold_bytes().saturating_mul(16));
+        let debt = ramp(debt, [0.05, 0.2]);
         // However few the writes, one checkpoint may take this long. So it alone stops nobody.
         let waited = schedule.hurry_age(self.checkpointed()) as f32;
         let hurry = 0.9 * ramp(waited, HURRY_PATIENCE.map(|it| it as f32));
@@ -138,6 +138,12 @@ impl TreeHandle {
         let pressure = self.pressure().min(HIGHEST_PRESSURE);
         let nanos_per_byte = NANOS_PER_BYTE_AT_HALF * pressure / (1.0 - pressure);
         Duration::from_nanos((bytes as f32 * nanos_per_byte) as u64)
+    }
+
+    /// Whether a checkpoint or a merge wants the CPU.
+    #[inline]
+    pub fn is_working(&self) -> bool {
+        self.tree.workers.load(Relaxed) > 0
     }
 
     fn unfolded_bytes(&self) -> u64 {

@@ -55,10 +55,15 @@ pub(super) fn pin_thread(cpu: usize) -> io::Result<()> {
     check(unsafe { libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()) })
 }
 
-/// Raises the calling thread's nice value. On Linux that leaves the other threads alone.
-pub(super) fn lower_thread_priority(steps: libc::c_int) {
-    // SAFETY: the call takes no pointer. It can be refused only for a negative step.
-    unsafe { libc::nice(steps) };
+/// Keeps the calling thread from preempting others when it wakes, and gives it a little less of
+/// the CPU. On Linux that leaves the other threads alone.
+pub(super) fn run_in_background() {
+    // SAFETY: all zeros are a valid `sched_param`, and the only one that this policy takes. The
+    // kernel reads it during the call. Where either call is refused, the thread runs as it did.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+        libc::nice(1);
+    }
 }
 
 /// How many files the process may have open.

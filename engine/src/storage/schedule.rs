@@ -17,6 +17,9 @@ pub type OnSnapshot = Box<dyn FnOnce(Result<Snapshot>) + Send>;
 const UNIT: u64 = 16;
 const SPREAD: std::ops::RangeInclusive<u64> = UNIT / 2..=4 * UNIT;
 
+/// Writing a row into a table takes a start about as long as folding this much log.
+const LOG_BYTES_PER_ROW: u64 = 350;
+
 #[derive(Default)]
 struct Cuts {
     /// In the order of their records. Each stands for a request that its caller holds open.
@@ -31,6 +34,8 @@ pub(super) struct Schedule {
     fold_bytes: AtomicU64,
     /// How much log it took lately to fill a byte of a fold.
     spread: AtomicU64,
+    /// The log that lately held as many different rows as a start should have to write.
+    recoverable_bytes: AtomicU64,
     /// The length of the log that is checkpointed.
     folded_bytes: AtomicU64,
     /// The oldest record that is in a hurry and since when, and the newest.
@@ -48,6 +53,7 @@ pub(super) struct Schedule {
 impl Schedule {
     pub fn new(checkpoint_bytes: u64) -> Self {
         let schedule = Self { checkpoint_bytes, spread: UNIT.into(), ..Self::default() };
+        schedule.recoverable_bytes.store(checkpoint_bytes, Relaxed);
         schedule.limit_fold(u64::MAX);
         schedule
     }
@@ -61,20 +67,24 @@ impl Schedule {
         self.fold_bytes.load(Relaxed)
     }
 
-    /// The log between two checkpoints: what nearly fills a fold. So recovery has about the same
-    /// work whether the log holds few rows many times, or many rows once.
+    /// The log between two checkpoints. It is shorter where few writes repeat a key: those fill
+    /// a fold sooner, cost a start more, and gain less by waiting.
     #[inline]
     pub fn interval(&self) -> u64 {
         let filling = self.fold_bytes().saturating_mul(self.spread.load(Relaxed)) / UNIT;
-        filling.min(self.checkpoint_bytes)
+        filling.min(self.recoverable_bytes.load(Relaxed))
     }
 
-    /// Notes a checkpoint that reached `log_bytes` into the log with a fold of `fold_bytes`.
-    pub fn checkpointed(&self, log_bytes: u64, fold_bytes: u64) {
+    /// Notes a checkpoint that reached `log_bytes` into the log, with a fold of `fold_bytes` that
+    /// came to `rows`. A short one says little about the load.
+    pub fn checkpointed(&self, log_bytes: u64, fold_bytes: u64, rows: u64) {
         let folded = log_bytes - self.folded_bytes.swap(log_bytes, SeqCst);
         if folded >= self.interval() / 2 || fold_bytes >= self.fold_bytes() / 2 {
             let spread = folded * (UNIT - 1) / fold_bytes.max(1);
             self.spread.store(spread.clamp(*SPREAD.start(), *SPREAD.end()), Relaxed);
+            let most = self.checkpoint_bytes;
+            let recoverable = (folded / rows.max(1)).saturating_mul(most / LOG_BYTES_PER_ROW);
+            self.recoverable_bytes.store(recoverable.clamp(most / 8, most), Relaxed);
         }
     }
 

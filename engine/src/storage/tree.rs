@@ -5,9 +5,11 @@
 
 mod compactor;
 mod cursor;
+mod debt;
 mod garbage;
 mod list;
 mod merge;
+mod pace;
 mod shelf;
 mod snapshot;
 mod table;
@@ -25,6 +27,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use lsm_tree::Slice;
 
 pub(super) use self::compactor::Compactor;
+use self::debt::FullMerge;
+pub(super) use self::pace::Pace;
 use self::shelf::Shelf;
 pub use self::snapshot::{Snapshot, StoredRow};
 use self::table::Table;
@@ -75,6 +79,8 @@ pub(super) struct State {
     pub closing: AtomicBool,
     /// Whether the work shares its CPU with a reactor, and should let that run often.
     pub is_polite: AtomicBool,
+    /// How many threads are folding or merging.
+    pub workers: AtomicU64,
     /// The bound on memory, or 0.
     pub memory: AtomicU64,
     pub dropped_through: AtomicU64,
@@ -84,11 +90,9 @@ pub(super) struct State {
     /// would pay for the next.
     vain_searches: AtomicU64,
     patience: AtomicU64,
-    /// Of the full merge under way: its input's size or 0, the thousandths of it that are done,
-    /// and the bytes that checkpoints have added meanwhile.
-    merging_bytes: AtomicU64,
-    merged_share: AtomicU64,
-    added_bytes: AtomicU64,
+    pub full_merge: FullMerge,
+    /// How many rows the last checkpoint wrote.
+    pub ingested_rows: AtomicU64,
     checkpoints: AtomicU64,
     compactions: AtomicU64,
 }
@@ -136,14 +140,14 @@ impl Tree {
             stop: Arc::default(),
             closing: false.into(),
             is_polite: false.into(),
+            workers: 0.into(),
             memory: 0.into(),
             dropped_through: 0.into(),
             review_at: Millis::MAX.into(),
             vain_searches: 0.into(),
             patience: u64::MAX.into(),
-            merging_bytes: 0.into(),
-            merged_share: 0.into(),
-            added_bytes: 0.into(),
+            full_merge: FullMerge::default(),
+            ingested_rows: 0.into(),
             checkpoints: 0.into(),
             compactions: 0.into(),
         }))
@@ -180,7 +184,7 @@ impl Tree {
     }
 
     fn publish(&self, next: Version) {
-        self.runs.store(next.runs.len() as u64, SeqCst);
+        self.runs.store(self.full_merge.runs_beside(&next) as u64, SeqCst);
         let next = Arc::new(next);
         let last = std::mem::replace(&mut *lock(&self.current), next);
         self.commits.fetch_add(1, SeqCst);
@@ -217,6 +221,7 @@ impl Tree {
 
     /// Moves a tree that holds all earlier logs to the start of the log of `boot`.
     pub fn start_boot(&self, boot: u64) {
+        self.checkpoints.store(0, Relaxed);
         self.amend(|Version { checkpoint, .. }| {
             (checkpoint.boot, checkpoint.position) = (boot, Position::START);
             if std::mem::take(&mut checkpoint.dropped_expired) {
@@ -276,7 +281,8 @@ impl Tree {
     pub fn ingest(&mut self, fold: Fold, boot: u64, position: Position) -> Result<()> {
         let directory = Arc::new(Directory::new(fold.databases.clone()));
         let ingested = self.write_run(fold, &directory).and_then(|run| {
-            self.added_bytes.fetch_add(run.sum(Table::weight), Relaxed);
+            self.ingested_rows.store(run.sum(Table::rows), Relaxed);
+            self.full_merge.add(run.sum(Table::weight));
             self.commit(|Version { checkpoint, runs, .. }| {
                 runs.insert(0, run);
                 (checkpoint.boot, checkpoint.position) = (boot, position);
@@ -294,6 +300,8 @@ impl Tree {
     fn write_run(&self, fold: Fold, directory: &Directory) -> Result<Run> {
         let mut style = self.style(&self.version(), fold.bytes());
         style.table_bytes = style.table_bytes.max(fold.bytes().min(LARGEST_TABLE / 4));
+        // A checkpoint holds up writers or a start, so it leaves compression to the next merge.
+        style.compressed = fold.bytes() >= 4 * self.disk_bytes();
         let (mut tables, mut open) = (Vec::new(), None::<TableWriter>);
         let mut pace = Pace::of_checkpoint(self);
         fold.drain(directory, |key, value| {
@@ -316,6 +324,7 @@ impl Tree {
         self.version().disk_bytes
     }
 
+    /// How many runs there are, but for those that a full merge is making one of.
     pub fn runs(&self) -> usize {
         self.runs.load(SeqCst) as usize
     }
@@ -323,27 +332,6 @@ impl Tree {
     /// For those in a hurry: compacts only if much has piled up.
     pub fn compact_if_overdue(&mut self) -> Result<()> {
         if self.runs() >= MOST_RUNS { Compactor::new(self.clone()).finish() } else { Ok(()) }
-    }
-
-    /// Notes the start of a full merge of `version`, or that none is under way.
-    fn set_full_merge(&self, version: Option<&Version>) {
-        self.merging_bytes.store(version.map_or(0, |it| it.disk_bytes), Relaxed);
-        self.merged_share.store(0, Relaxed);
-        self.added_bytes.store(0, Relaxed);
-        if version.is_some() {
-            self.vain_searches.store(0, Relaxed);
-        }
-    }
-
-    /// How far checkpoints are ahead of the full merge under way, as a share of the tree. They may
-    /// add a quarter of it in the course of the merge. A tree counts as at least `least_bytes`.
-    pub fn merge_debt(&self, least_bytes: u64) -> f32 {
-        let merging = self.merging_bytes.load(Relaxed);
-        if merging == 0 {
-            return 0.0;
-        }
-        let added = self.added_bytes.load(Relaxed) as f32 / merging.max(least_bytes) as f32;
-        added - self.merged_share.load(Relaxed) as f32 / 4000.0
     }
 
     /// The figures that the tree knows.
@@ -384,46 +372,5 @@ impl Tree {
     /// What ends work that is abandoned for a stop.
     pub fn closed(&self) -> StorageError {
         StorageError::io("use", &self.shelf.dir, io::Error::other("the store is closing"))
-    }
-}
-
-/// Breaks long work into short stretches, between which it can be stopped or make way.
-pub(super) struct Pace<'a> {
-    tree: &'a Tree,
-    is_merge: bool,
-    done: usize,
-}
-
-impl<'a> Pace<'a> {
-    /// Some 40 microseconds of work.
-    const STRETCH_BYTES: usize = 32 << 10;
-    /// Each row costs about as much as this many bytes more.
-    const ROW_BYTES: usize = 128;
-
-    pub fn of_checkpoint(tree: &'a Tree) -> Self {
-        Self { tree, is_merge: false, done: 0 }
-    }
-
-    fn of_merge(tree: &'a Tree) -> Self {
-        Self { tree, is_merge: true, done: 0 }
-    }
-
-    /// Counts a row of `bytes`. Says whether that ended a stretch.
-    #[inline]
-    pub fn work(&mut self, bytes: usize) -> Result<bool> {
-        self.done += bytes + Self::ROW_BYTES;
-        if self.done < Self::STRETCH_BYTES { Ok(false) } else { self.rest().map(|()| true) }
-    }
-
-    #[cold]
-    fn rest(&mut self) -> Result<()> {
-        self.done = 0;
-        if self.tree.stop.load(Relaxed) || (self.is_merge && self.tree.closing.load(Relaxed)) {
-            return Err(self.tree.closed());
-        }
-        if self.tree.is_polite.load(Relaxed) {
-            std::thread::yield_now();
-        }
-        Ok(())
     }
 }

@@ -21,10 +21,6 @@ use super::supply::Supply;
 use super::tree::{Compactor, Tree};
 use super::{Seq, TreeHandle, checkpoint, os};
 
-/// Beside a busy reactor this leaves checkpoints about 45% of the CPU. With much less they would
-/// fall behind, and the log would stop until they had caught up.
-const CHECKPOINT_NICENESS: i32 = 1;
-
 /// A clear is checkpointed at once if the log and the tree hold this much.
 const WORTH_FREEING: u64 = 1 << 20;
 
@@ -274,6 +270,7 @@ impl Upkeep {
     ) -> Result<()> {
         let Self { progress, mut supply, mut checkpoints, .. } = self;
         let (folder, tree) = (checkpoints.folder.clone(), checkpoints.tree.clone());
+        tree.is_polite.store(cpu.is_some(), SeqCst);
         let mut spawn = |name: &str, work: Work| {
             let (progress, wake) = (progress.clone(), wake.clone());
             let builder = thread::Builder::new().name(format!("{name}-{}", folder.shard));
@@ -294,14 +291,14 @@ impl Upkeep {
         };
         spawn("segments", Box::new(move |progress, wake| run_supply(&mut supply, progress, wake)))?;
         let compact = move |progress: &Progress, _: &dyn Fn()| {
-            os::lower_thread_priority(CHECKPOINT_NICENESS);
+            os::run_in_background();
             checkpoint::run_compactor(tree, progress)
         };
         spawn("compact", Box::new(compact))?;
         let fold = move |progress: &Progress, wake: &dyn Fn()| {
             progress.checkpointer.get_or_init(thread::current);
             std::sync::atomic::fence(SeqCst);
-            os::lower_thread_priority(CHECKPOINT_NICENESS);
+            os::run_in_background();
             checkpoints.run(wake)
         };
         spawn("checkpoint", Box::new(fold))

@@ -12,7 +12,7 @@ use lsm_tree::Cache;
 use super::merge::Merge;
 use super::table::Table;
 use super::version::{EXPIRY_GRACE, Run, Version};
-use super::{Tree, garbage, lock};
+use super::{Pace, Tree, garbage, lock};
 use crate::storage::error::Result;
 
 /// Runs are merged once together they are this many times the largest of them.
@@ -36,6 +36,7 @@ struct Review {
     at: Instant,
     commits: u64,
     disk_bytes: u64,
+    garbage_bytes: u64,
 }
 
 pub struct Compactor {
@@ -72,7 +73,7 @@ impl Compactor {
             self.review = None;
         }
         if !self.merges.first().is_some_and(|merge| merge.is_full) {
-            self.tree.set_full_merge(None);
+            self.tree.full_merge.end();
         }
         let emptied = self.tree.empty_trash();
         result.and_then(|more| emptied.map(|()| more))
@@ -91,7 +92,9 @@ impl Compactor {
         if let Some(count) = self.choose(&version)? {
             let merge = Merge::new(&self.tree, &version, count)?;
             if merge.is_full {
-                self.tree.set_full_merge(Some(&version));
+                let garbage = self.review.as_ref().map_or(0, |it| it.garbage_bytes);
+                self.tree.full_merge.start(&version, version.disk_bytes.saturating_sub(garbage));
+                self.tree.vain_searches.store(0, Relaxed);
             }
             self.merges.push(merge);
         }
@@ -114,7 +117,11 @@ impl Compactor {
             None => version.runs.len(),
         };
         let sizes = version.runs[..free].iter().map(|run| run.sum(|it| it.file.seal.len));
-        Ok(tier(sizes).or((free >= CROWDED_RUNS).then_some(CROWDED_RUNS / 2)))
+        let count = tier(sizes).or((free >= CROWDED_RUNS).then_some(CROWDED_RUNS / 2));
+        // A merge that is nearly as large can wait, and will then take more runs for its work.
+        let rows = |count| version.runs[..count].iter().map(|it| it.sum(Table::rows)).sum::<u64>();
+        let outranks = |count, merge: &Merge| merge.is_full || 2 * rows(count) < merge.rows_left();
+        Ok(count.filter(|&count| self.merges.last().is_none_or(|merge| outranks(count, merge))))
     }
 
     fn wants_full_merge(&mut self, version: &Version) -> Result<bool> {
@@ -136,11 +143,12 @@ impl Compactor {
         }
         // It is read after `commits`, so a change is reviewed twice rather than never.
         let current = tree.version();
-        self.review = Some(Review { at: Instant::now(), commits, disk_bytes: current.disk_bytes });
-        let estimate = garbage::estimate(&current)?;
+        let estimate = garbage::estimate(&current, Pace::of_merge(tree))?;
         let next_review = estimate.next_deadline.saturating_add(EXPIRY_GRACE + 1);
         tree.review_at.store(next_review.max(current.checkpoint.clock + 1000), SeqCst);
         let garbage = current.disk_bytes.saturating_sub(estimate.live_bytes);
+        let (at, disk_bytes) = (Instant::now(), current.disk_bytes);
+        self.review = Some(Review { at, commits, disk_bytes, garbage_bytes: garbage });
         let enough = LEAST_GARBAGE.max(current.disk_bytes / 100 * GARBAGE_PERCENT);
         Ok(garbage >= enough && !version.runs.is_empty())
     }

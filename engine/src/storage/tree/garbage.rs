@@ -3,6 +3,7 @@
 //! Counting writes cannot tell: one small row may replace a huge one, or a whole collection. So
 //! each table keeps a sample of its rows, picked by size, and those are looked up.
 
+use super::Pace;
 use super::table::{Probe, Sample, Table};
 use super::version::Version;
 use crate::Millis;
@@ -12,6 +13,9 @@ use crate::storage::row;
 /// Enough for an error of about two percent of the tree.
 const MOST_LOOKUPS: u64 = 512;
 
+/// A lookup takes as long as merging this much.
+const LOOKUP_BYTES: usize = 4096;
+
 pub struct Estimate {
     /// The bytes on disk that a full merge would keep.
     pub live_bytes: u64,
@@ -19,7 +23,7 @@ pub struct Estimate {
     pub next_deadline: Millis,
 }
 
-pub fn estimate(version: &Version) -> Result<Estimate> {
+pub fn estimate(version: &Version, mut pace: Pace<'_>) -> Result<Estimate> {
     let stride = version.tables().map(Table::weight).sum::<u64>() / MOST_LOOKUPS;
     let mut estimate = Estimate { live_bytes: 0, next_deadline: Millis::MAX };
     let mut share = 0;
@@ -31,6 +35,7 @@ pub fn estimate(version: &Version) -> Result<Estimate> {
                 if share < stride {
                     continue;
                 }
+                pace.work(LOOKUP_BYTES)?;
                 let deadline = useful_until(version, number, sample)?;
                 if deadline >= version.horizon().max(1) {
                     estimate.live_bytes += share;

@@ -3,7 +3,7 @@
 //! Each table is committed as soon as it is written, and the inputs' floors rise past it. So a
 //! merge needs little spare disk, can yield to a more urgent one, and keeps its work in a crash.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use lsm_tree::Slice;
 
@@ -45,6 +45,11 @@ impl Merge {
         Ok(Self { cursor: Cursor::over(runs)?, inputs, output, is_full, style, rows })
     }
 
+    /// How many rows it has yet to read.
+    pub fn rows_left(&self) -> u64 {
+        self.rows.saturating_sub(self.cursor.rows_read)
+    }
+
     pub fn involves(&self, run: &Run) -> bool {
         run.id == self.output || self.inputs.contains(&run.id)
     }
@@ -73,7 +78,7 @@ impl Merge {
             && let Some((key, mut value)) = self.cursor.next()?
         {
             if pace.work(value.len())? && self.is_full {
-                tree.merged_share.store(self.cursor.rows_read * 1000 / self.rows, Relaxed);
+                tree.full_merge.advance(self.cursor.rows_read, self.rows);
             }
             // Older versions of such rows are just as unreachable, so they need no deletion.
             if reach.database(&key).is_none() || (self.is_full && reach.is_orphan(&key)?) {
