@@ -9,3 +9,4 @@ mod rows;
 mod simulation;
 mod support;
 mod threads;
+mod tree;

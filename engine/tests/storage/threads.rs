@@ -12,13 +12,13 @@ use crate::support::{Folder, bucket_of, bytes_below};
 /// Only a lost wake-up takes this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-fn start(shard: ShardStore, waker: &Sender<()>) -> Log {
+pub fn start(shard: ShardStore, waker: &Sender<()>) -> Log {
     let waker = waker.clone();
     shard.start(None, Box::new(move || waker.send(()).unwrap_or(()))).expect("threads")
 }
 
 /// Commits all that is sealed, unless the log fails.
-fn drain(log: &mut Log, records: &mut Records, wakers: &[Sender<()>], woken: &Receiver<()>) {
+pub fn drain(log: &mut Log, records: &mut Records, wakers: &[Sender<()>], woken: &Receiver<()>) {
     let wake = |shard: u16| wakers[usize::from(shard)].send(()).unwrap_or(());
     while log.commit(wake) + 1 < records.open_seq() && log.failure().is_none() {
         if let Some(write) = log.next_write(records) {
