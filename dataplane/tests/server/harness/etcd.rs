@@ -1,7 +1,6 @@
 //! A real etcd, of one member, on loopback.
 
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 
@@ -67,16 +66,6 @@ impl Etcd {
         self.plan.url()
     }
 
-    /// Where clients reach it.
-    pub fn address(&self) -> SocketAddr {
-        self.plan.ports[0].address()
-    }
-
-    /// Its data folder.
-    pub fn dir(&self) -> impl AsRef<Path> + use<> {
-        self.plan.data()
-    }
-
     /// `kill -9`.
     pub fn kill(&mut self) -> Finished {
         self.process.signal(libc::SIGKILL);
@@ -92,15 +81,23 @@ impl Etcd {
     /// Starts it again without its data.
     pub fn wipe(&mut self) {
         self.kill();
-        std::fs::remove_dir_all(self.dir()).expect("remove etcd's data");
+        std::fs::remove_dir_all(self.plan.data()).expect("remove etcd's data");
         self.restart();
     }
 
     /// Sends one request to the JSON gateway of a plain etcd, as in `post("auth/enable", "{}")`.
     #[track_caller]
     pub fn post(&self, path: &str, request: impl ToString) -> serde_json::Value {
+        self.post_with("", path, request)
+    }
+
+    /// The same, with the token of a login.
+    #[track_caller]
+    pub fn post_with(&self, token: &str, path: &str, request: impl ToString) -> serde_json::Value {
         let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-        let reply = agent.post(format!("{}/v3/{path}", self.url())).send(request.to_string());
+        let post = agent.post(format!("{}/v3/{path}", self.url()));
+        let post = if token.is_empty() { post } else { post.header("Authorization", token) };
+        let reply = post.send(request.to_string());
         let text = reply.and_then(|reply| reply.into_body().read_to_string()).expect(path);
         serde_json::from_str(&text).expect("etcd answers in JSON")
     }
