@@ -187,15 +187,25 @@ impl Lab {
     /// Like [`Self::with_server`], with `flags` after the usual ones.
     pub fn with_flags<T>(
         &self,
-        (product, engine, cores): Setup,
+        setup: Setup,
         flags: &str,
+        work: impl FnOnce(&mut Server) -> Result<T>,
+    ) -> Result<T> {
+        self.with_options(setup, (flags, false), work)
+    }
+
+    /// The options are flags, and whether the server gets a port for TLS.
+    fn with_options<T>(
+        &self,
+        (product, engine, cores): Setup,
+        options: (&str, bool),
         work: impl FnOnce(&mut Server) -> Result<T>,
     ) -> Result<T> {
         let program = self.programs.iter().find(|program| program.product == product);
         let program = program.with_context(|| format!("this row needs {}", product.name()))?;
         let cpus: Vec<usize> = self.cpus.iter().copied().cycle().take(cores).collect();
         let mut server =
-            Server::start(program, engine, flags, &cpus, self.load_cpu, &self.args.dir)?;
+            Server::start(program, engine, options, &cpus, self.load_cpu, &self.args.dir)?;
         work(&mut server).map_err(|error| {
             anyhow::anyhow!("{}: {error:#}{}", product.name(), server.last_words())
         })
@@ -209,7 +219,7 @@ impl Lab {
         span: Duration,
         trial: &Trial<'_>,
     ) -> Result<Measurement> {
-        self.with_server(setup, |server| {
+        self.with_options(setup, ("", load.tls), |server| {
             server.subject().preload(load)?;
             server.subject().measure(load, span, trial.progress)
         })

@@ -100,6 +100,7 @@ pub fn run(args: Args) -> Result<Report> {
     let load = Load {
         workload,
         protocol: args.protocol,
+        tls: false,
         connections: args.connections,
         pace: args.rate.map_or(Pace::Pipeline(args.pipeline), Pace::Rate),
         preload: !args.no_preload,

@@ -131,7 +131,9 @@ impl Subject<'_> {
         mut probe: impl FnMut() -> Result<T>,
     ) -> Result<(Measurement, [T; 2])> {
         let dataset = Dataset::new(&load.workload)?;
-        let mut generator = Generator::connect(self.address, load, &dataset, self.apart)?;
+        let secured = self.server.and_then(Server::tls_address).filter(|_| load.tls);
+        let address = secured.unwrap_or(self.address);
+        let mut generator = Generator::connect(address, load, &dataset, self.apart)?;
         generator.run(LONGEST_WARM_UP.min(span / 4), |_| {})?;
         self.server.inspect(|server| server.gather_threads());
         let (before, cpu_before) = (probe()?, self.cpu_time()?);

@@ -74,6 +74,27 @@ impl Product {
         }
     }
 
+    /// Makes a certificate in `folder`, and has the server speak TLS at `secured` only.
+    fn offer_tls(
+        self,
+        command: &mut Command,
+        folder: &Path,
+        plain: SocketAddr,
+        secured: SocketAddr,
+    ) -> Result<()> {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        for (name, text) in [("cert", made.cert.pem()), ("key", made.signing_key.serialize_pem())] {
+            fs::write(folder.join(name), text)?;
+            command.arg(format!("--tls-{name}-file")).arg(folder.join(name));
+        }
+        let [plain, secured] = [plain, secured].map(|address| address.port().to_string());
+        match self {
+            Self::Heatsink => command.args(["--port", &secured, "--plaintext-port", &plain]),
+            _ => command.args(["--tls-port", &secured, "--tls-auth-clients", "no"]),
+        };
+        Ok(())
+    }
+
     /// Its flags but for the address and the folder.
     fn settings(self, engine: Engine, cores: usize) -> Vec<String> {
         let words = match self {
@@ -127,6 +148,7 @@ pub struct Server {
     process: Confined,
     folder: TempDir,
     address: SocketAddr,
+    tls_address: Option<SocketAddr>,
     apart: bool,
     command: Command,
     cpus: Vec<usize>,
@@ -134,11 +156,12 @@ pub struct Server {
 
 impl Server {
     /// Starts `program` with one core for each entry of `cpus`, on a free loopback port and in a
-    /// new folder under `parent`, and waits until it answers.
+    /// new folder under `parent`, and waits until it answers. With `tls` it gets a second port for
+    /// that.
     pub fn start(
         program: &Program,
         engine: Engine,
-        flags: &str,
+        (flags, tls): (&str, bool),
         cpus: &[usize],
         load_cpu: usize,
         parent: &Path,
@@ -150,17 +173,22 @@ impl Server {
         let data = folder.path().join(DATA);
         fs::create_dir(&data)?;
         let log = File::create(folder.path().join("log"))?;
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let [one, other] = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+        let (address, second) = (one?.local_addr()?, other?.local_addr()?);
+        let tls_address = tls.then_some(second);
 
         let mut command = Command::new(&program.path);
         command.args((program.product == Product::Heatsink).then_some("serve"));
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--dir"]);
         command.arg(data).args(program.product.settings(engine, cpus.len()));
         command.args(flags.split_whitespace());
+        if tls {
+            program.product.offer_tls(&mut command, folder.path(), address, second)?;
+        }
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let process = Confined::spawn(&mut command, cpus)?;
         let (apart, cpus) = (!cpus.contains(&load_cpu), cpus.to_vec());
-        let mut server = Self { process, folder, address, apart, command, cpus };
+        let mut server = Self { process, folder, address, tls_address, apart, command, cpus };
         server
             .await_ready()
             .with_context(|| format!("{} did not start", program.path.display()))?;
@@ -211,6 +239,11 @@ impl Server {
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Where it speaks TLS, if it does.
+    pub fn tls_address(&self) -> Option<SocketAddr> {
+        self.tls_address
     }
 
     /// Its process id.

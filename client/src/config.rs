@@ -1,20 +1,24 @@
 //! Where to connect, and the client's limits.
 
 use std::net::SocketAddr;
-use std::str::FromStr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::login::Login;
-use crate::{Error, Result};
+use crate::{Error, Result, Tls};
 
 /// Longer times are cut to this, so that adding one to the clock cannot overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 86_400);
-const DEFAULT_PORT: u16 = 6379;
+pub(crate) const DEFAULT_PORT: u16 = 6379;
 
 /// How to connect. Parse one from a URL, or start from [`Config::new`].
 ///
 /// A URL is `[heatsink://][[USER]:PASSWORD@]HOST[:PORT][/DATABASE][?OPTION=VALUE&...]`, and
 /// `redis://` works too. The options are named as the methods here, with `_ms` after those that are times.
+///
+/// The schemes `heatsinks://` and `rediss://` use TLS, and take the options `tls_ca`, `tls_cert`,
+/// `tls_key`, `tls_server_name` and `tls_insecure`. `unix://[[USER]:PASSWORD@]/PATH` names a Unix
+/// socket, whose database is the option `db`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -30,8 +34,11 @@ const DEFAULT_PORT: u16 = 6379;
 pub struct Config {
     pub(crate) host: String,
     pub(crate) port: u16,
-    other_addresses: Vec<(String, u16)>,
+    pub(crate) other_addresses: Vec<(String, u16)>,
     pub(crate) login: Option<Login>,
+    pub(crate) tls: Option<Tls>,
+    /// A Unix socket that stands in for `host` and `port`.
+    pub(crate) socket: Option<PathBuf>,
     pub(crate) database: u32,
     pub(crate) timeout: Duration,
     pub(crate) connect_timeout: Duration,
@@ -52,6 +59,8 @@ impl Config {
             port,
             other_addresses: Vec::new(),
             login: None,
+            tls: None,
+            socket: None,
             database: 0,
             timeout: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(5),
@@ -70,6 +79,17 @@ impl Config {
     pub fn or_address(mut self, host: impl Into<String>, port: u16) -> Self {
         self.other_addresses.push((host.into(), port));
         self
+    }
+
+    /// The defaults, for the server that listens on the Unix socket at `path`.
+    pub fn unix(path: impl Into<PathBuf>) -> Self {
+        Self { socket: Some(path.into()), ..Self::new("localhost", DEFAULT_PORT) }
+    }
+
+    /// Speaks TLS, except on a Unix socket. The certificate of a node that the client finds through
+    /// a cluster must have the node's IP address, or the name of the first host.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// Logs in as the user `default`, whose password is the server's `requirepass`.
@@ -147,16 +167,22 @@ impl Config {
         [self.clone()].into_iter().chain(others.map(|(host, port)| Self {
             host,
             port,
+            socket: None,
             ..self.clone()
         }))
     }
 
     /// The same, for another node of the cluster.
     pub(crate) fn for_node(&self, address: SocketAddr) -> Self {
-        Self { host: address.ip().to_string(), port: address.port(), ..self.clone() }
+        let tls = self.tls.clone().map(|tls| tls.or_server_name(&self.host));
+        let (host, port) = (address.ip().to_string(), address.port());
+        Self { host, port, tls, socket: None, ..self.clone() }
     }
 
     pub(crate) fn address(&self) -> String {
+        if let Some(path) = &self.socket {
+            return format!("{path:?}");
+        }
         match self.host.contains(':') {
             true => format!("[{}]:{}", self.host.escape_debug(), self.port),
             false => format!("{}:{}", self.host.escape_debug(), self.port),
@@ -177,79 +203,6 @@ impl Config {
             None => Ok(()),
         }
     }
-
-    fn option(self, option: &str) -> Result<Self> {
-        let (name, text) = option.split_once('=').unwrap_or((option, ""));
-        let millis = || whole(name, text).map(Duration::from_millis);
-        Ok(match name {
-            "timeout_ms" => self.timeout(millis()?),
-            "connect_timeout_ms" => self.connect_timeout(millis()?),
-            "fail_fast" => self.fail_fast(field(name, text, "true or false")?),
-            "max_staleness_ms" => self.max_staleness(millis()?),
-            "near_cache_bytes" => self.near_cache_bytes(whole(name, text)?),
-            "max_pending_calls" => self.max_pending_calls(whole(name, text)?),
-            "max_pending_bytes" => self.max_pending_bytes(whole(name, text)?),
-            "max_waiting_calls" => self.max_waiting_calls(whole(name, text)?),
-            "max_reply_bytes" => self.max_reply_bytes(whole(name, text)?),
-            _ => {
-                return Err(Error::invalid(format!(
-                    "the URL has the unknown option {name:?}; the options are timeout_ms, \
-                     connect_timeout_ms, fail_fast, max_staleness_ms, near_cache_bytes, \
-                     max_pending_calls, max_pending_bytes, max_waiting_calls and max_reply_bytes"
-                )));
-            }
-        })
-    }
-}
-
-impl FromStr for Config {
-    type Err = Error;
-
-    fn from_str(url: &str) -> Result<Self> {
-        let rest = match url.split_once("://") {
-            None => url,
-            Some(("heatsink" | "redis", rest)) => rest,
-            Some(_) => return Err(Error::invalid("the URL's scheme is unknown; use heatsink://")),
-        };
-        // Before the rest, so that no other message can repeat a password.
-        let (login, rest) = match rest.rsplit_once('@') {
-            Some((login, rest)) => (Some(Login::parse(login)?), rest),
-            None => (None, rest),
-        };
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
-        let mut addresses = authority.split(',').map(host_and_port).collect::<Result<Vec<_>>>()?;
-        let (host, port) = addresses.remove(0);
-        let database = if database.is_empty() { 0 } else { whole("database", database)? };
-        let config =
-            Self { login, other_addresses: addresses, ..Self::new(host, port).database(database) };
-        query.split('&').filter(|option| !option.is_empty()).try_fold(config, Self::option)
-    }
-}
-
-fn host_and_port(authority: &str) -> Result<(String, u16)> {
-    let (host, port) = match authority.rsplit_once(':') {
-        Some((host, port)) if !authority.ends_with(']') => {
-            (host, field("port", port, "a number up to 65535")?)
-        }
-        _ => (authority, DEFAULT_PORT),
-    };
-    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-    if bracketed.map_or(host.is_empty() || host.contains([':', '[', ']']), str::is_empty) {
-        return Err(Error::invalid(format!(
-            "the URL's host is {host:?}; give a name, an IPv4 address or [an IPv6 address]"
-        )));
-    }
-    Ok((bracketed.unwrap_or(host).into(), port))
-}
-
-fn whole<T: FromStr>(name: &str, text: &str) -> Result<T> {
-    field(name, text, "a whole number of zero or more")
-}
-
-fn field<T: FromStr>(name: &str, text: &str, expected: &str) -> Result<T> {
-    text.parse()
-        .map_err(|_| Error::invalid(format!("the URL's {name} is {text:?}; give {expected}")))
 }
 
 /// What `connect` accepts: a [`Config`], a URL or a socket address.
@@ -291,51 +244,5 @@ impl IntoConfig for SocketAddr {
 impl From<SocketAddr> for Config {
     fn from(address: SocketAddr) -> Self {
         Self::new(address.ip().to_string(), address.port())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_part_of_a_url_is_optional_but_the_host() {
-        assert_eq!("cache".parse(), Ok(Config::new("cache", 6379)));
-        assert_eq!("a:1,[::1]".parse(), Ok(Config::new("a", 1).or_address("::1", 6379)));
-        assert_eq!("redis://[::1]/".parse(), Ok(Config::new("::1", 6379)));
-        assert_eq!(
-            "heatsink://[::1]:7/3?timeout_ms=9&fail_fast=true".parse(),
-            Ok(Config::new("::1", 7).database(3).timeout(Duration::from_millis(9)).fail_fast(true))
-        );
-    }
-
-    #[test]
-    fn a_url_may_hold_a_login_that_is_never_shown() {
-        let config = Config::new("h", 6379);
-        assert_eq!("redis://:se@cret@h".parse(), Ok(config.clone().password("se@cret")));
-        assert_eq!("secret@h".parse(), Ok(config.clone().password("secret")));
-        assert_eq!("app:se%2Fcret:@h".parse(), Ok(config.clone().login("app", "se/cret:")));
-        assert!(format!("{:?}", config.password("secret")).contains("default:(redacted)"));
-    }
-
-    #[test]
-    fn a_bad_url_is_told_what_is_wrong_with_it() {
-        for (url, named) in [
-            ("", "host"),
-            ("::1", "host"),
-            ("[]:1", "host"),
-            ("rediss://h", "scheme"),
-            ("h:99999", "port"),
-            ("h/-1", "database"),
-            ("h?timeout_ms=soon", "timeout_ms"),
-            ("h?timeout=5", "unknown option"),
-            ("h?timeout_ms=0", "timeout"),
-            ("redis://:secret/@h", "login"),
-            ("redis://:secret@h:x", "port"),
-        ] {
-            let error = url.parse().and_then(|config: Config| config.check()).unwrap_err();
-            assert!(error.to_string().contains(named), "{url}: {error}");
-            assert!(!error.to_string().contains("secret"));
-        }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 
 use heatsink_wire::WireError;
+use heatsink_wire::tls::TlsError;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +35,9 @@ pub enum Error {
     /// The server turned the handshake down, or ended the connection with a complaint.
     #[error("the server refused the connection: {}", Printable(.0))]
     Refused(Arc<str>),
+    /// TLS could not be set up, or one side has not accepted the other.
+    #[error("TLS failed: {}", Printable(.0))]
+    Tls(Arc<str>),
     /// The server sent bytes that break the protocol.
     #[error(transparent)]
     Protocol(Arc<WireError>),
@@ -72,6 +76,12 @@ impl Error {
     /// Whether the server is out of reach, as opposed to having objected.
     pub(crate) fn is_outage(&self) -> bool {
         matches!(self, Self::Timeout | Self::Unreachable(_) | Self::ConnectionLost(_))
+    }
+}
+
+impl From<TlsError> for Error {
+    fn from(error: TlsError) -> Self {
+        Self::Tls(error.to_string().into())
     }
 }
 

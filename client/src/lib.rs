@@ -46,6 +46,7 @@ mod sets;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod url;
 mod value;
 mod waiting;
 
@@ -54,6 +55,7 @@ pub use client::Client;
 pub use command::{Arg, Command};
 pub use config::{Config, IntoConfig};
 pub use error::{Error, Result, ServerError};
+pub use heatsink_wire::tls::{Pem, Tls};
 pub use hot::{HotKey, HotOrder, Mark, Marked};
 pub use lists::End;
 pub use load::{LoadError, LoadOptions, NOT_FOUND};

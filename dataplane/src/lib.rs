@@ -13,6 +13,7 @@ mod commands;
 mod glob;
 pub mod hot;
 mod lease;
+mod listener;
 mod memory;
 mod monitor;
 mod node;
@@ -27,6 +28,7 @@ mod session;
 pub mod settings;
 mod shard_set;
 mod slowlog;
+mod tls;
 mod top;
 mod tracking;
 

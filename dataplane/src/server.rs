@@ -1,30 +1,29 @@
 //! Starts a node, and stops it.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
 use core_affinity::CoreId;
 use heatsink_engine::storage::{BUCKETS, Log, Options, Records, ShardStore, StorageError, Store};
 use heatsink_engine::{Backing, OpenError, SYSTEM_DB, Shard};
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use heatsink_wire::tls::TlsError;
 
 use crate::access::{self, Access};
 use crate::background::Background;
 use crate::cli::progress::Progress;
 use crate::cluster::{Membership, Refusal};
+use crate::listener::{self, Listener};
 use crate::memory::Janitor;
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, SecretFileError, Values};
+use crate::tls::Certificates;
 
 /// A script may nest 200 calls through C, and 1,000 tables within the last.
 const STACK_BYTES: usize = 16 << 20;
-pub(crate) const BACKLOG: i32 = 4096;
-const PORT_RELEASE: Duration = Duration::from_secs(1);
-const KEEPALIVE: Duration = Duration::from_secs(300);
 
 /// Why a server did not start. Each is one line, with the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +37,12 @@ pub enum StartError {
     /// The port cannot be had.
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another --port")]
     Listen(SocketAddr, io::Error),
+    /// The Unix socket cannot be had.
+    #[error("cannot listen on {0:?}: {1}; choose another --unixsocket")]
+    UnixSocket(PathBuf, io::Error),
+    /// The settings of TLS do not fit together, or name an unusable file.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     /// The kernel gives no ring.
     #[error("cannot use io_uring: {0}; {remedy}", remedy = ring_remedy(.0))]
     Ring(io::Error),
@@ -94,17 +99,16 @@ impl Server {
     pub fn start(mut values: Values) -> Result<Self, StartError> {
         values.read_passwords()?;
         let access = Access::new(&values).map_err(|error| StartError::Access(error.into()))?;
-        let wanted = SocketAddr::new(values.bind, values.port);
-        let listener = listen(wanted).map_err(|error| StartError::Listen(wanted, error))?;
-        let address = listener.local_addr()?;
-        values.port = address.port();
+        let certificates = Certificates::load(&values)?;
+        let mut listeners = listener::open_all(&mut values)?;
+        let address = SocketAddr::new(values.bind, values.port);
         values.maxmemory_policy = values.policy();
         // Find out before touching the data folder.
         drop(Ring::new().map_err(StartError::Ring)?);
         let (membership, cluster) = Membership::join(&values, address)?.unzip();
         let mut stores = open_store(&values)?.into_iter();
 
-        let node = Arc::new(Node::new(values, address, access, cluster)?);
+        let node = Arc::new(Node::new(values, address, certificates, access, cluster)?);
         access::file::Clerk::start(&node)?;
         let mut server = Self {
             node: node.clone(),
@@ -114,7 +118,7 @@ impl Server {
             janitor: None,
         };
         let cpus = core_affinity::get_core_ids().unwrap_or_default();
-        let (chain, mut listener) = (reactor::new_chain(), Some(listener));
+        let chain = reactor::new_chain();
         let mut starts = Vec::new();
         for core in 0..node.cores.len() {
             let ((report, prepared), (go, started)) = (mpsc::channel(), mpsc::channel());
@@ -125,7 +129,7 @@ impl Server {
                 node: node.clone(),
                 cursor: chain.clone(),
                 store: stores.next(),
-                listener: listener.take(),
+                listeners: std::mem::take(&mut listeners),
             };
             let thread =
                 thread::Builder::new().name(format!("core-{core}")).stack_size(STACK_BYTES);
@@ -147,6 +151,18 @@ impl Server {
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.node.address
+    }
+
+    /// Where it listens without TLS, if it has a port for that beside one with TLS.
+    pub fn plaintext_address(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.node.address.ip(), self.node.settings.current().plaintext_port?))
+    }
+
+    /// What reads its certificates and key again, if it speaks TLS. Any thread may call that.
+    pub fn reloader(&self) -> Option<impl Fn() -> Result<(), TlsError> + Send + use<>> {
+        let (certificates, values) =
+            (self.node.certificates.clone()?, self.node.settings.current());
+        Some(move || certificates.reload(&values))
     }
 
     /// A handle that stops it.
@@ -174,29 +190,6 @@ impl Drop for Server {
     }
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    // Accepted sockets inherit both.
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    if address.ip().is_loopback() {
-        // Loopback has no congestion, and BBR's pacing costs CPU on every send. Where the host
-        // forbids the choice, its default serves as well.
-        _ = socket.set_tcp_congestion(b"reno");
-    }
-    // The kernel frees a killed server's ring, and with it the port, a moment after the process.
-    let given_up = Instant::now() + PORT_RELEASE;
-    while let Err(error) = socket.bind(&address.into()) {
-        if error.kind() != io::ErrorKind::AddrInUse || Instant::now() > given_up {
-            return Err(error);
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
-}
-
 /// A store for each shard, or none for the memory engine.
 fn open_store(values: &Values) -> Result<Vec<ShardStore>, StorageError> {
     if values.engine == Engine::Memory {
@@ -219,7 +212,7 @@ struct Plan {
     node: Arc<Node>,
     cursor: Cursor<Work>,
     store: Option<ShardStore>,
-    listener: Option<TcpListener>,
+    listeners: Vec<Listener>,
 }
 
 impl Plan {
@@ -241,7 +234,7 @@ impl Plan {
     }
 
     fn prepare(self) -> Result<Reactor, StartError> {
-        let Self { core, cpu, own_cpu, node, cursor, store, listener } = self;
+        let Self { core, cpu, own_cpu, node, cursor, store, listeners } = self;
         // Pinned first, so that the shard's memory is near its core.
         cpu.map(core_affinity::set_for_current);
         let ring = Ring::new().map_err(StartError::Ring)?;
@@ -250,7 +243,7 @@ impl Plan {
             Some(store) => load(store, &node, core, cpu).map(|(shard, log)| (shard, Some(log)))?,
             None => (Shard::in_memory(), None),
         };
-        Ok(Reactor::new(Setup { core, node, ring, cursor, shard, log, listener, own_cpu }))
+        Ok(Reactor::new(Setup { core, node, ring, cursor, shard, log, listeners, own_cpu }))
     }
 }
 

@@ -11,6 +11,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use heatsink_wire::tls::{Channel, Stream, Tls};
 use serde::Serialize;
 
 pub use codec::Protocol;
@@ -56,6 +57,8 @@ pub struct Load {
     pub workload: Workload,
     /// Their encoding.
     pub protocol: Protocol,
+    /// Whether they go through TLS, which takes any certificate.
+    pub tls: bool,
     /// How many connections carry them.
     pub connections: usize,
     /// When they are sent.
@@ -69,7 +72,15 @@ pub struct Load {
 impl Load {
     /// `workload` over RESP on 50 connections, against preloaded keys.
     pub fn new(workload: Workload, pace: Pace) -> Self {
-        Self { workload, protocol: Protocol::Resp, connections: 50, pace, preload: true, seed: 1 }
+        Self {
+            workload,
+            protocol: Protocol::Resp,
+            tls: false,
+            connections: 50,
+            pace,
+            preload: true,
+            seed: 1,
+        }
     }
 
     /// Fails if the load cannot be sent within the generator's bounds.
@@ -133,6 +144,7 @@ struct Connection {
     ledger: Ledger,
     /// The start of a reply whose rest has not arrived.
     partial: Vec<u8>,
+    tls: Option<Channel>,
 }
 
 /// Open connections to one server, ready to send one load.
@@ -149,6 +161,8 @@ pub struct Generator<'a> {
     rotation: usize,
     /// Connections that have just had their last reply.
     drained: Vec<usize>,
+    /// Bytes before TLS has encrypted them, or after it has decrypted them.
+    plaintext: Vec<u8>,
     sent: u64,
 }
 
@@ -170,18 +184,21 @@ impl<'a> Generator<'a> {
         };
         let sizes: Vec<usize> = lanes.iter().map(Vec::len).collect();
         let lane_of = deal(&sizes, load.connections)?;
-        let dial = |&lane: &usize| -> Result<TcpStream> {
-            match load.protocol {
-                Protocol::Resp => control::dial(address),
-                Protocol::Native => Ok(codec::dial_native(address, lane)?.0),
-            }
+        let connector = load.tls.then(|| Tls::new().insecure(true).connector()).transpose()?;
+        let dial = |&lane: &usize| -> Result<(TcpStream, Connection)> {
+            let stream = match load.protocol {
+                Protocol::Resp => control::dial(address)?,
+                Protocol::Native => codec::dial_native(address, lane)?.0,
+            };
+            let channel = connector.as_ref().map(|it| it.connect("localhost")).transpose()?;
+            let (stream, tls) = Stream::open(stream, channel)?.into_parts();
+            Ok((stream, Connection { lane, ledger: Ledger::default(), partial: Vec::new(), tls }))
         };
-        let connection =
-            |&lane| Connection { lane, ledger: Ledger::default(), partial: Vec::new() };
+        let (streams, connections) = lane_of.iter().map(dial).collect::<Result<_>>()?;
         Ok(Self {
             load,
             poll,
-            ring: Ring::new(lane_of.iter().map(dial).collect::<Result<_>>()?)?,
+            ring: Ring::new(streams)?,
             encoder: Encoder::new(load.protocol, workload, dataset),
             expected: Expectations {
                 dataset,
@@ -189,9 +206,10 @@ impl<'a> Generator<'a> {
                 one_counter: workload.keys == 1,
             },
             lanes: lanes.into_iter().map(|steps| Lane { steps, cursor: 0 }).collect(),
-            connections: lane_of.iter().map(connection).collect(),
+            connections,
             rotation: 0,
             drained: Vec::new(),
+            plaintext: Vec::new(),
             sent: 0,
         })
     }
@@ -266,7 +284,18 @@ impl<'a> Generator<'a> {
 
     fn receive(&mut self, now: u64, tally: &mut Tally) -> Result<()> {
         self.ring.reap(|index, bytes| {
-            let Connection { ledger, partial, .. } = &mut self.connections[index];
+            let Connection { ledger, partial, tls, .. } = &mut self.connections[index];
+            let bytes: &[u8] = match tls {
+                None => bytes,
+                Some(tls) => {
+                    self.plaintext.clear();
+                    tls.receive(bytes, |data| self.plaintext.extend_from_slice(data))?;
+                    &self.plaintext
+                }
+            };
+            if bytes.is_empty() {
+                return Ok(());
+            }
             let mut decode = |input: &[u8]| {
                 codec::decode(self.load.protocol, input, |id, reply| {
                     ledger.settle(id, reply, now, &self.expected, tally)
@@ -308,7 +337,14 @@ impl<'a> Generator<'a> {
         let connection = &mut self.connections[index];
         let steps = self.lanes[connection.lane].take(count);
         let first_id = connection.ledger.enter(steps, due);
-        self.ring.send(index, |out| self.encoder.encode(steps, first_id, out));
+        self.ring.send(index, |out| match &mut connection.tls {
+            None => self.encoder.encode(steps, first_id, out),
+            Some(tls) => {
+                self.plaintext.clear();
+                self.encoder.encode(steps, first_id, &mut self.plaintext);
+                tls.seal([&self.plaintext[..]], out).expect("a failed channel has ended the run");
+            }
+        });
         self.sent += count as u64;
     }
 }

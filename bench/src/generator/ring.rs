@@ -115,7 +115,7 @@ impl Ring {
 
     /// Hands the bytes that have arrived to `on_bytes`, with their socket's index.
     #[inline]
-    pub fn reap(&mut self, mut on_bytes: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    pub fn reap(&mut self, mut on_bytes: impl FnMut(usize, &mut [u8]) -> Result<()>) -> Result<()> {
         loop {
             let Some(done) = self.ring.completion().next() else { return Ok(()) };
             let index = done.user_data() as u32 as usize;
@@ -132,8 +132,8 @@ impl Ring {
                     let id = cqueue::buffer_select(done.flags()).expect("data comes in a buffer");
                     // SAFETY: the kernel has filled this buffer, and leaves it alone until
                     // `provide` returns it.
-                    let buffer = unsafe { &(*self.shared.as_ptr()).buffers[usize::from(id)] };
-                    on_bytes(index, &buffer[..count as usize])?;
+                    let buffer = unsafe { &mut (*self.shared.as_ptr()).buffers[usize::from(id)] };
+                    on_bytes(index, &mut buffer[..count as usize])?;
                     self.provide(id);
                     if !cqueue::more(done.flags()) {
                         self.receive(index);

@@ -56,6 +56,16 @@ fn rows(lab: &Lab, repeats: usize) -> Vec<Row<'_>> {
         versus("durable-incr-32", (Incr, 1, 32), Durable, 3.0),
         versus("durable-set-32", (Set, KEYS, 32), Durable, 2.0),
     ];
+    for (name, verb, keys, value_bytes, pipeline) in [
+        ("tls-get-1", Get, KEYS, 64, 1),
+        ("tls-get-64", Get, KEYS, 64, 64),
+        ("tls-large-get-4", Get, 1000, 64 << 10, 4),
+        ("tls-large-set-4", Set, 1000, 64 << 10, 4),
+    ] {
+        let workload = Workload { value_bytes, ..Workload::of(verb, keys) };
+        let load = Load { tls: true, ..Load::new(workload, Pace::Pipeline(pipeline)) };
+        rows.push(Race::against_peers(lab, load, Memory, 1.0).row(lab, name, repeats));
+    }
     rows.extend(collections::races(lab, repeats));
     if lab.has(Product::Heatsink) {
         rows.extend([

@@ -43,6 +43,8 @@ fn describe(load: &Load, engine: &str) -> String {
         (all, Some(each)) if all == each => format!(" on one key of {each}"),
         (all, Some(each)) => format!(" on {} keys of {each}", all / each),
     };
+    let size = load.workload.value_bytes;
+    let keys = if load.tls { format!("{keys} of {size} bytes over TLS") } else { keys };
     match load.pace {
         Pace::Pipeline(depth) => format!("{command}{keys}, {engine}, pipeline {depth}"),
         Pace::Rate(rate) => format!("{command}{keys}, {engine}, {rate} a second"),

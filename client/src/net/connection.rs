@@ -9,6 +9,7 @@ use bytes::Buf;
 use futures_lite::future;
 use heatsink_wire::{Answer, Hello, Welcome};
 
+use super::secured::Secured;
 use super::{Socket, Timer};
 use crate::machine::{Inbox, Outbox};
 use crate::{Command, Config, Error, Result};
@@ -18,6 +19,7 @@ const MAX_COMPLAINT_LEN: usize = 200;
 
 pub(super) struct Connection<S> {
     socket: S,
+    tls: Option<Box<Secured>>,
     pub inbox: Inbox,
     pub outbox: Outbox,
 }
@@ -38,9 +40,19 @@ impl<S: Socket> Connection<S> {
     }
 
     async fn handshake(config: &Config, core: Option<u16>) -> Result<(Self, Welcome)> {
-        let socket = S::connect(&config.host, config.port).await.map_err(Error::lost)?;
+        // The files are read for each connection, so that a renewed certificate is used.
+        let tls = config.tls.as_ref().filter(|_| config.socket.is_none());
+        let channel = tls.map(|tls| tls.connector()?.connect(&config.host));
+        let tls = channel.transpose()?.map(Secured::new);
+        let socket = match &config.socket {
+            Some(path) => S::connect_unix(path).await,
+            None => S::connect(&config.host, config.port).await,
+        };
         let (inbox, outbox) = (Inbox::new(config.max_reply_bytes), Outbox::default());
-        let mut connection = Self { socket, inbox, outbox };
+        let mut connection = Self { socket: socket.map_err(Error::lost)?, tls, inbox, outbox };
+        if let Self { socket, tls: Some(tls), inbox, .. } = &mut connection {
+            poll_fn(|cx| tls.poll_handshake(cx, socket, inbox.space())).await?;
+        }
         let welcome = connection.greet(Hello::new(core)).await?;
         if let Some(login) = &config.login {
             connection.prepare(login.command()).await?;
@@ -55,7 +67,9 @@ impl<S: Socket> Connection<S> {
         let mut unsent = &hello.encode()[..];
         while !unsent.is_empty() {
             let slices = [IoSlice::new(unsent)];
-            unsent.advance(moved(poll_fn(|cx| self.socket.poll_write(cx, &slices)).await)?);
+            unsent.advance(
+                poll_fn(|cx| poll_write(cx, &mut self.socket, &mut self.tls, &slices)).await?,
+            );
         }
         loop {
             poll_fn(|cx| self.poll_receive(cx)).await?;
@@ -98,6 +112,9 @@ impl<S: Socket> Connection<S> {
 
     /// Reads some bytes into the inbox.
     pub fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Some(tls) = &mut self.tls {
+            return tls.poll_read(cx, &mut self.socket, self.inbox.space());
+        }
         moved(ready!(self.socket.poll_read(cx, self.inbox.space())))?;
         Poll::Ready(Ok(()))
     }
@@ -105,13 +122,27 @@ impl<S: Socket> Connection<S> {
     /// Writes some bytes of the outbox, which must not be empty.
     pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let mut slices = [IoSlice::new(&[]); 32];
-        let len = moved(ready!(self.socket.poll_write(cx, self.outbox.unsent(&mut slices))))?;
+        let unsent = self.outbox.unsent(&mut slices);
+        let len = ready!(poll_write(cx, &mut self.socket, &mut self.tls, unsent))?;
         self.outbox.advance(len);
         Poll::Ready(Ok(()))
     }
 }
 
-fn moved(result: io::Result<usize>) -> Result<usize> {
+#[inline]
+fn poll_write(
+    cx: &mut Context<'_>,
+    socket: &mut impl Socket,
+    tls: &mut Option<Box<Secured>>,
+    slices: &[IoSlice<'_>],
+) -> Poll<Result<usize>> {
+    match tls {
+        Some(tls) => tls.poll_write(cx, socket, slices),
+        None => socket.poll_write(cx, slices).map(moved),
+    }
+}
+
+pub(super) fn moved(result: io::Result<usize>) -> Result<usize> {
     match result {
         Ok(0) => Err(Error::lost("the server closed it")),
         other => other.map_err(Error::lost),

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
@@ -10,7 +11,7 @@ use std::time::Instant;
 
 use bytes::BytesMut;
 use futures_lite::{AsyncRead, AsyncWrite, future};
-use glommio::net::TcpStream;
+use glommio::net::{TcpStream, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 use super::driver::{self, Driver};
@@ -89,10 +90,20 @@ impl Timer for glommio::timer::Timer {
     }
 }
 
+trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Duplex for S {}
+
 struct Stream {
-    socket: TcpStream,
+    socket: Box<dyn Duplex>,
     /// glommio reads only into initialised memory.
     scratch: Box<[u8]>,
+}
+
+impl Stream {
+    fn new(socket: impl Duplex + 'static) -> Self {
+        Self { socket: Box::new(socket), scratch: vec![0; 64 << 10].into() }
+    }
 }
 
 impl Socket for Stream {
@@ -104,12 +115,16 @@ impl Socket for Stream {
             match TcpStream::connect(address).await {
                 Ok(socket) => {
                     socket.set_nodelay(true)?;
-                    return Ok(Self { socket, scratch: vec![0; 64 << 10].into() });
+                    return Ok(Self::new(socket));
                 }
                 Err(error) => failure = error.into(),
             }
         }
         Err(failure)
+    }
+
+    async fn connect_unix(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(UnixStream::connect(path).await?))
     }
 
     fn poll_read(

@@ -8,10 +8,12 @@ pub(crate) mod glommio;
 mod lines;
 mod link;
 mod node;
+mod secured;
 #[cfg(feature = "tokio")]
 pub(crate) mod tokio;
 
 use std::io::{self, IoSlice};
+use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -29,6 +31,8 @@ pub(crate) trait Socket: Sized {
     type Timer: Timer;
 
     async fn connect(host: &str, port: u16) -> io::Result<Self>;
+
+    async fn connect_unix(path: &Path) -> io::Result<Self>;
 
     /// Appends to `buffer`, which has spare capacity. Zero bytes mean the end of the stream.
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut BytesMut)

@@ -1,6 +1,7 @@
 //! The client on tokio.
 
 use std::io::{self, IoSlice};
+use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -47,7 +48,7 @@ pub(crate) async fn connect_in_background(config: Config) -> Result<Arc<Node>> {
 }
 
 async fn start(config: Config, executor: Tokio) -> Result<Arc<Node>> {
-    let (node, driver) = driver::connect::<TcpStream>(config, Box::new(executor)).await?;
+    let (node, driver) = driver::connect::<Stream>(config, Box::new(executor)).await?;
     tokio::spawn(driver);
     node.chart().await
 }
@@ -69,7 +70,7 @@ impl Executor for Tokio {
     }
 
     fn drive(&self, driver: Driver) {
-        self.runtime.spawn(driver.run::<TcpStream>());
+        self.runtime.spawn(driver.run::<Stream>());
     }
 }
 
@@ -79,13 +80,26 @@ impl Timer for Pin<Box<Sleep>> {
     }
 }
 
-impl Socket for TcpStream {
+enum Stream {
+    Tcp(TcpStream),
+    #[cfg(unix)]
+    Unix(tokio::net::UnixStream),
+}
+
+impl Socket for Stream {
     type Timer = Pin<Box<Sleep>>;
 
     async fn connect(host: &str, port: u16) -> io::Result<Self> {
         let socket = TcpStream::connect((host, port)).await?;
         socket.set_nodelay(true)?;
-        Ok(socket)
+        Ok(Self::Tcp(socket))
+    }
+
+    async fn connect_unix(path: &Path) -> io::Result<Self> {
+        #[cfg(unix)]
+        return tokio::net::UnixStream::connect(path).await.map(Self::Unix);
+        #[cfg(not(unix))]
+        Err(io::Error::other(format!("{path:?} is a Unix socket, and this system has none")))
     }
 
     fn poll_read(
@@ -93,7 +107,11 @@ impl Socket for TcpStream {
         cx: &mut Context<'_>,
         buffer: &mut BytesMut,
     ) -> Poll<io::Result<usize>> {
-        pin!(self.read_buf(buffer)).poll(cx)
+        match self {
+            Self::Tcp(socket) => pin!(socket.read_buf(buffer)).poll(cx),
+            #[cfg(unix)]
+            Self::Unix(socket) => pin!(socket.read_buf(buffer)).poll(cx),
+        }
     }
 
     fn poll_write(
@@ -101,9 +119,11 @@ impl Socket for TcpStream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match slices {
-            [only] => AsyncWrite::poll_write(Pin::new(self), cx, only),
-            _ => Pin::new(self).poll_write_vectored(cx, slices),
+        match (self, slices) {
+            (Self::Tcp(socket), [only]) => Pin::new(socket).poll_write(cx, only),
+            (Self::Tcp(socket), _) => Pin::new(socket).poll_write_vectored(cx, slices),
+            #[cfg(unix)]
+            (Self::Unix(socket), _) => Pin::new(socket).poll_write_vectored(cx, slices),
         }
     }
 }

@@ -11,6 +11,7 @@ mod loading;
 mod near_cache;
 mod proxy;
 mod scripts;
+mod secured;
 mod sorted_sets;
 mod support;
 mod takeover;

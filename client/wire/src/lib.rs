@@ -1,4 +1,4 @@
-//! The native protocol of Heatsink, without any I/O.
+//! The native protocol of Heatsink, and [`tls`] beneath it. Neither opens a socket.
 //!
 //! A connection opens with a [`Hello`] and its [`Answer`]. After a welcome, both sides send
 //! frames: `[data_len: u64][index_len: u32][data][index]`. The data section is raw byte strings
@@ -33,6 +33,7 @@ mod reply;
 mod request;
 mod routing;
 mod table;
+pub mod tls;
 
 pub use error::WireError;
 pub use frame::{

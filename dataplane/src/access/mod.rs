@@ -26,7 +26,7 @@ pub use login::{Actor, Login, MAX_GUEST_REQUEST_BYTES};
 pub use rules::{RuleError, Selector, User};
 pub use traits::{CATEGORIES, Need, Traits};
 
-use crate::settings::Values;
+use crate::settings::{ClientCertificates, Values};
 
 /// The user of a connection that names none.
 pub const DEFAULT_USER: &str = "default";
@@ -72,7 +72,9 @@ pub struct Access {
 impl Access {
     /// The users that the settings describe.
     pub fn new(values: &Values) -> Result<Self, file::Error> {
-        let is_private = values.bind.to_canonical().is_loopback();
+        let by_certificate = values.tls_auth_clients == ClientCertificates::Required
+            && values.plaintext_port.is_none();
+        let is_private = values.bind.to_canonical().is_loopback() || by_certificate;
         let access = Self {
             registry: RwLock::default(),
             version: CachePadded::default(),
@@ -239,5 +241,18 @@ mod tests {
         assert!(edit("default", "off nopass") && !edit("default", "on"));
         assert!(access.replace_all(vec![User::default_user()]).is_err());
         assert!(access.users().iter().all(|user| !user.is_open()));
+    }
+
+    #[test]
+    fn client_certificates_stand_for_a_password_unless_a_port_takes_none() {
+        let values = Values {
+            bind: "192.0.2.1".parse().unwrap(),
+            tls_auth_clients: ClientCertificates::Required,
+            ..Values::default()
+        };
+        assert!(Access::new(&values).is_ok());
+        assert!(Access::new(&Values { plaintext_port: Some(1), ..values.clone() }).is_err());
+        let tls_auth_clients = ClientCertificates::Optional;
+        assert!(Access::new(&Values { tls_auth_clients, ..values }).is_err());
     }
 }

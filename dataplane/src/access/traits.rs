@@ -61,7 +61,7 @@ const EXCEPTIONS: &[(&str, &str)] = &[
     ("blocking connection", "wait waitaof"),
     (
         "connection",
-        "asking command command|count command|docs command|getkeys command|getkeysandflags \
+        "asking cluster.table zone.join command command|count command|docs command|getkeys command|getkeysandflags \
          command|help command|info command|list",
     ),
     ("dangerous", "info"),
@@ -71,7 +71,7 @@ const EXCEPTIONS: &[(&str, &str)] = &[
         "",
         "acl|cat acl|genpass acl|help acl|whoami cluster|countkeysinslot cluster|getkeysinslot \
          cluster|help cluster|info cluster|keyslot cluster|myid cluster|myshardid cluster|nodes \
-         cluster|shards cluster|slots cluster.table config|help memory|help pubsub|help \
+         cluster|shards cluster|slots config|help memory|help pubsub|help \
          slowlog|help time",
     ),
 ];

@@ -3,12 +3,16 @@
 //! The client library will not do here: it speaks only to Heatsink, and spreads and repeats calls
 //! over connections, whereas a backup or a `SELECT` belongs to one.
 
-use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::fmt::{self, Display};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 use heatsink_engine::parse_integer;
+use heatsink_wire::tls::{Stream, Tls};
+use socket2::Socket;
 
 use crate::protocol::MAX_VALUE_BYTES;
 use crate::top::printable;
@@ -66,39 +70,75 @@ impl Info {
     }
 }
 
+/// Where a server listens.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Tcp(&'a str, u16),
+    Unix(&'a Path),
+}
+
+impl Display for Place<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) => write!(out, "{}:{port}", printable(host.as_bytes())),
+            Self::Unix(path) => out.write_str(&printable(path.as_os_str().as_encoded_bytes())),
+        }
+    }
+}
+
 pub struct Link {
     server: String,
-    reader: BufReader<TcpStream>,
-    writer: BufWriter<TcpStream>,
+    stream: BufReader<Stream<Socket>>,
+    /// Commands that have yet to be written.
+    queued: Vec<u8>,
     has_answered: bool,
 }
 
-fn connect(host: &str, port: u16) -> io::Result<(TcpStream, TcpStream)> {
-    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-    for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, GREETING_TIMEOUT));
-    }
-    let socket = outcome?;
-    socket.set_nodelay(true)?;
+fn connect(place: Place<'_>) -> io::Result<Socket> {
+    let socket = match place {
+        Place::Unix(path) => Socket::from(UnixStream::connect(path)?),
+        Place::Tcp(host, port) => {
+            let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+            for address in (host, port).to_socket_addrs()? {
+                outcome =
+                    outcome.or_else(|_| TcpStream::connect_timeout(&address, GREETING_TIMEOUT));
+            }
+            outcome.and_then(|socket| socket.set_nodelay(true).map(|()| socket))?.into()
+        }
+    };
     socket.set_read_timeout(Some(GREETING_TIMEOUT))?;
     socket.set_write_timeout(Some(TIMEOUT))?;
-    Ok((socket.try_clone()?, socket))
+    Ok(socket)
 }
 
 impl Link {
-    pub fn open(host: &str, port: u16) -> Result<Self, LinkError> {
-        let server = format!("{}:{port}", printable(host.as_bytes()));
-        match connect(host, port) {
-            Ok((reader, writer)) => Ok(Self {
-                server,
-                reader: BufReader::with_capacity(BUFFER_BYTES, reader),
-                writer: BufWriter::with_capacity(BUFFER_BYTES, writer),
-                has_answered: false,
-            }),
-            Err(error) => {
-                let problem = format!("cannot connect: {error}; check that a server runs there");
-                Err(LinkError { server, problem })
+    pub fn open(place: Place<'_>, tls: Option<Tls>) -> Result<Self, LinkError> {
+        let failure = |problem| LinkError { server: place.to_string(), problem };
+        let of_tls = |error: &dyn Display| {
+            failure(format!("TLS failed: {}", printable(error.to_string().as_bytes())))
+        };
+        let host = if let Place::Tcp(host, _) = place { host } else { "localhost" };
+        let channel =
+            tls.map(|tls| tls.connector()?.connect(host)).transpose().map_err(|it| of_tls(&it))?;
+        let socket = connect(place).map_err(|error| {
+            failure(format!("cannot connect: {error}; check that a server runs there"))
+        })?;
+        let stream = Stream::open(socket, channel).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => of_tls(&"it has not answered; check that it speaks TLS"),
+            _ => of_tls(&error),
+        })?;
+        let stream = BufReader::with_capacity(BUFFER_BYTES, stream);
+        Ok(Self { server: place.to_string(), stream, queued: Vec::new(), has_answered: false })
+    }
+
+    /// Sends `AUTH` with a password, or with a user and a password.
+    pub fn log_in(&mut self, login: &[&[u8]]) -> Result<(), LinkError> {
+        match self.call(&[&[&b"AUTH"[..]], login].concat())? {
+            // The server's own words may quote the password.
+            Value::Error(_) => {
+                Err(self.error("it refuses the login; check the user and the password"))
             }
+            _ => Ok(()),
         }
     }
 
@@ -109,6 +149,9 @@ impl Link {
     /// The error for a reply that `command` should not have got.
     pub fn unexpected(&self, command: &str, reply: &Value) -> LinkError {
         match reply {
+            Value::Error(message) if message.starts_with("NOAUTH") => {
+                self.error(format_args!("{command} failed: {message} Give a password; see --help"))
+            }
             Value::Error(message) => self.error(format_args!("{command} failed: {message}")),
             _ => self.error(format_args!("its reply to {command} makes no sense")),
         }
@@ -125,15 +168,26 @@ impl Link {
 
     /// Queues a command. The next [`Link::receive`] sends it at the latest.
     pub fn send(&mut self, command: &[&[u8]]) -> Result<(), LinkError> {
-        let out = &mut self.writer;
-        let sent = write!(out, "*{}\r\n", command.len()).and_then(|()| {
-            command.iter().try_for_each(|word| {
-                write!(out, "${}\r\n", word.len())?;
-                out.write_all(word)?;
-                out.write_all(b"\r\n")
-            })
-        });
-        sent.map_err(|error| self.broken(error))
+        self.try_send(command).map_err(|error| self.broken(error))
+    }
+
+    fn try_send(&mut self, command: &[&[u8]]) -> io::Result<()> {
+        write!(self.queued, "*{}\r\n", command.len())?;
+        for word in command {
+            write!(self.queued, "${}\r\n", word.len())?;
+            if self.queued.len() + word.len() <= BUFFER_BYTES {
+                self.queued.extend_from_slice(word);
+            } else {
+                self.flush()?;
+                self.stream.get_mut().write_all(word)?;
+            }
+            self.queued.extend_from_slice(b"\r\n");
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.get_mut().write_all(&self.queued).map(|()| self.queued.clear())
     }
 
     pub fn receive(&mut self) -> Result<Value, LinkError> {
@@ -141,10 +195,10 @@ impl Link {
     }
 
     fn try_receive(&mut self) -> io::Result<Value> {
-        self.writer.flush()?;
-        let reply = read_value(&mut self.reader, MAX_DEPTH, &mut { MAX_REPLY_BYTES })?;
+        self.flush()?;
+        let reply = read_value(&mut self.stream, MAX_DEPTH, &mut { MAX_REPLY_BYTES })?;
         if !std::mem::replace(&mut self.has_answered, true) {
-            self.reader.get_ref().set_read_timeout(Some(TIMEOUT))?;
+            self.stream.get_ref().socket().set_read_timeout(Some(TIMEOUT))?;
         }
         Ok(reply)
     }

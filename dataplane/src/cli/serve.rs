@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::{env, thread};
 
 use clap::{ArgMatches, Command};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
-use tracing::{Level, info};
+use tracing::{Level, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -30,8 +30,15 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     // Caught from before the start, so that a signal during recovery also ends in a clean stop.
     let mut signals = catch_signals().map_err(|cause| format!("cannot catch signals: {cause}"))?;
     let server = Server::start(values.clone())?;
+    let reloader = server.reloader();
+    if reloader.is_some() {
+        signals.add_signal(SIGHUP).map_err(|cause| format!("cannot catch signals: {cause}"))?;
+    }
     info!(
         address = %server.address(),
+        tls = values.tls_cert_file.is_some().then_some(true),
+        plaintext = server.plaintext_address().map(tracing::field::display),
+        unixsocket = values.unixsocket.as_ref().map(tracing::field::debug),
         cores = values.cores,
         engine = %values.engine,
         dir = (values.engine == Engine::Durable).then_some(tracing::field::debug(&values.dir)),
@@ -43,9 +50,16 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     thread::Builder::new()
         .name("signals".to_owned())
         .spawn(move || {
-            if signals.forever().next().is_some() {
+            for signal in signals.forever() {
+                if let (SIGHUP, Some(reload)) = (signal, &reloader) {
+                    match reload() {
+                        Ok(()) => info!("read the certificates again"),
+                        Err(error) => warn!("kept the old certificates: {error}"),
+                    }
+                    continue;
+                }
                 info!("finishing the requests in flight");
-                stopper.stop();
+                return stopper.stop();
             }
         })
         .map_err(|cause| format!("cannot start a thread: {cause}; raise `ulimit -u`"))?;

@@ -217,9 +217,8 @@ fn genpass(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         ));
     };
     let mut digits = vec![0; (bits as usize).div_ceil(4)];
-    #[expect(deprecated, reason = "only its source of random bytes is used")]
-    let random = rustls::crypto::ring::default_provider().secure_random;
-    random.fill(&mut digits).or(Err(CommandError::other("the system gave no random bytes")))?;
+    heatsink_wire::tls::fill_random(&mut digits)
+        .map_err(|it| CommandError::other(it.to_string()))?;
     digits.iter_mut().for_each(|digit| *digit = b"0123456789abcdef"[usize::from(*digit % 16)]);
     reply.bulk(digits);
     Ok(())

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use heatsink_engine::{Db, Millis};
 
 use super::lock;
+use crate::listener::End;
 use crate::protocol::Protocol;
 use crate::tracking::Mode;
 
@@ -52,8 +53,8 @@ pub struct Details {
 
 pub struct ClientCard {
     pub id: u64,
-    pub peer: SocketAddr,
-    pub local: SocketAddr,
+    pub peer: End,
+    pub local: End,
     pub descriptor: i32,
     pub created: Millis,
     details: Mutex<Details>,
@@ -62,8 +63,15 @@ pub struct ClientCard {
 impl ClientCard {
     /// The card of no connection, for the commands that scripts call.
     pub fn nobody() -> Arc<Self> {
-        let (nowhere, details) = (SocketAddr::from(([0; 4], 0)), Mutex::default());
-        Arc::new(Self { id: 0, peer: nowhere, local: nowhere, descriptor: -1, created: 0, details })
+        let (nowhere, details) = (End::Tcp(SocketAddr::from(([0; 4], 0))), Mutex::default());
+        Arc::new(Self {
+            id: 0,
+            peer: nowhere.clone(),
+            local: nowhere,
+            descriptor: -1,
+            created: 0,
+            details,
+        })
     }
 
     /// Only a `CLIENT` command ever contends for this.
@@ -82,13 +90,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn register(
-        &self,
-        peer: SocketAddr,
-        local: SocketAddr,
-        descriptor: i32,
-        now: Millis,
-    ) -> Arc<ClientCard> {
+    pub fn register(&self, peer: End, local: End, descriptor: i32, now: Millis) -> Arc<ClientCard> {
         let id = self.accepted.fetch_add(1, Ordering::Relaxed) + 1;
         let details =
             Details { last_command: "NULL", last_active: now, ..Details::default() }.into();

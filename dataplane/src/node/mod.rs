@@ -37,6 +37,7 @@ use crate::reactor::{self, Mail};
 use crate::script::Scripts;
 use crate::settings::{Settings, Values};
 use crate::slowlog::Slowlog;
+use crate::tls::Certificates;
 use crate::tracking::Trackers;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -126,6 +127,7 @@ pub struct Node {
     pub run_id: String,
     pub settings: Settings,
     pub access: Access,
+    pub certificates: Option<Arc<Certificates>>,
     /// None on a single node. Every core is woken when its table changes.
     pub cluster: Option<Cluster>,
     pub clock: Clock,
@@ -160,6 +162,7 @@ impl Node {
     pub fn new(
         values: Values,
         address: SocketAddr,
+        certificates: Option<Arc<Certificates>>,
         access: Access,
         cluster: Option<Cluster>,
     ) -> io::Result<Self> {
@@ -168,6 +171,7 @@ impl Node {
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
             cluster,
             access,
+            certificates,
             clock: Clock::new(),
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
             clients: Clients::default(),

@@ -1,11 +1,12 @@
 //! One connection's state on its core.
 
 use std::collections::VecDeque;
-use std::net::TcpStream;
 use std::time::Instant;
 
 use heatsink_engine::Millis;
 use heatsink_engine::storage::Seq;
+use heatsink_wire::tls::Channel;
+use socket2::Socket;
 
 use super::cold::Ahead;
 use super::link::Link;
@@ -73,7 +74,8 @@ pub enum Receiving {
 }
 
 pub struct Connection {
-    pub socket: TcpStream,
+    pub socket: Socket,
+    pub tls: Option<Box<Channel>>,
     pub address: Address,
     pub session: Session,
     /// Set if this node has made the connection. It then never gets a framing.
@@ -111,9 +113,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: TcpStream, address: Address, session: Session) -> Box<Self> {
+    pub fn new(socket: Socket, address: Address, session: Session) -> Box<Self> {
         Box::new(Self {
             socket,
+            tls: None,
             address,
             session,
             link: None,

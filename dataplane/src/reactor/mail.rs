@@ -1,30 +1,24 @@
 //! What one core sends to one other, outside the ticket order.
 
-use std::net::TcpStream;
-use std::sync::Arc;
-
 use heatsink_engine::OwnedKey;
 use heatsink_engine::storage::Seq;
 
 use super::Reactor;
+use super::accept::Arrival;
 use super::commit::Release;
 use super::connection::Connection;
 use super::part::Part;
 use crate::commands::{Need, View};
 use crate::hot::{Fetched, Wanted};
-use crate::node::{Address, ClientCard};
+use crate::node::Address;
 use crate::partition::{Answer, Caller, Partition};
 use crate::pubsub::{HOT_CHANNEL, Kind};
 use crate::session::Replies;
 use crate::shard_set::ShardSet;
 
 pub enum Mail {
-    /// A connection to take over, with what it has sent so far.
-    Adopt {
-        socket: TcpStream,
-        card: Arc<ClientCard>,
-        received: Vec<u8>,
-    },
+    /// A connection to take over.
+    Adopt(Arrival),
     Kill(Address),
     /// A part of this core's ticket, run and committed.
     Part(Box<Part>),
@@ -89,7 +83,7 @@ impl Reactor {
 
     fn open(&mut self, mail: Mail) {
         match mail {
-            Mail::Adopt { socket, card, received } => self.adopt(socket, card, &received),
+            Mail::Adopt(arrival) => self.adopt(arrival),
             Mail::Kill(address) => self.with_client(address, |_, connection| connection.abort()),
             Mail::Part(part) => self.take_back(part),
             Mail::Lend { shard, partition, committed } => {

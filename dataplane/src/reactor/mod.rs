@@ -3,6 +3,7 @@
 //! A request moves one way: `sockets` receives it, `serve` runs it here or hands it to `scatter`
 //! or `loan`, which go through `order`, and `commit` holds its reply until the log has the write.
 
+mod accept;
 mod cold;
 mod commit;
 mod connection;
@@ -21,11 +22,11 @@ mod ring;
 mod room;
 mod scatter;
 mod script;
+mod secured;
 mod serve;
 mod sockets;
 mod tick;
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,7 @@ pub use ring::{Ring, event_file};
 
 use crate::commands::{Recent, Resolved, Tally};
 use crate::hot::{Copies, Counter};
+use crate::listener::Listener;
 use crate::node::{Address, Cursor, Node, latency_histogram};
 use crate::partition::Partition;
 use crate::protocol::{Inbox, Reply};
@@ -56,7 +58,7 @@ pub struct Setup {
     pub cursor: Cursor<Work>,
     pub shard: Shard,
     pub log: Option<Log>,
-    pub listener: Option<TcpListener>,
+    pub listeners: Vec<Listener>,
     /// Whether no other core of the node is pinned to the same CPU.
     pub own_cpu: bool,
 }
@@ -69,7 +71,7 @@ pub struct Reactor {
     /// The ring holds a log write or a wake-up, which should not wait for the turn's sends.
     urgent: bool,
 
-    acceptor: Option<sockets::Acceptor>,
+    acceptor: Option<accept::Acceptor>,
     /// A slot is empty while its connection is being worked on.
     connections: Slab<Option<Box<connection::Connection>>>,
     /// Connections with requests to run.
@@ -81,6 +83,7 @@ pub struct Reactor {
     throttled: Vec<Address>,
     lingering: Vec<Address>,
     guard: guard::Guard,
+    handshakes: secured::Handshakes,
     links: link::Links,
 
     /// The core's shard, unless it is lent.
@@ -142,13 +145,14 @@ fn new_tally(node: &Node, core: usize, now: Instant) -> Box<Tally> {
 }
 
 impl Reactor {
-    pub fn new(Setup { core, node, ring, cursor, shard, log, listener, own_cpu }: Setup) -> Self {
+    pub fn new(Setup { core, node, ring, cursor, shard, log, listeners, own_cpu }: Setup) -> Self {
         let (now, cores) = (Instant::now(), node.cores.len());
         Self {
             core,
             ring,
             urgent: false,
-            acceptor: listener.map(|it| sockets::Acceptor::new(it, &node.settings.current())),
+            acceptor: (!listeners.is_empty())
+                .then(|| accept::Acceptor::new(listeners, &node.settings.current())),
             connections: Slab::new(),
             ready: Vec::new(),
             served: Vec::new(),
@@ -156,6 +160,7 @@ impl Reactor {
             throttled: Vec::new(),
             lingering: Vec::new(),
             guard: guard::Guard::default(),
+            handshakes: secured::Handshakes::default(),
             links: link::Links::default(),
             own: [Some(Partition::numbered(core, shard))],
             copies: Copies::new(),

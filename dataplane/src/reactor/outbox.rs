@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes};
+use heatsink_wire::tls::{Channel, TlsError};
 use heatsink_wire::{HEADER_LEN, header, write_reply_index};
 
 use super::pool::Pool;
@@ -10,6 +11,8 @@ use crate::protocol::Reply;
 
 /// The most pieces in one send.
 const MAX_PIECES: usize = 256;
+/// The most that is encrypted for one send, which bounds the copy and the time that it takes.
+const MAX_SEALED_BYTES: usize = 256 << 10;
 
 /// The bytes of one send.
 pub enum Parcel {
@@ -25,6 +28,8 @@ pub struct Outbox {
     /// Includes a parcel that is being sent.
     size: usize,
     sending: bool,
+    /// The first piece is what a send has left over. With TLS it is encrypted already.
+    is_cut: bool,
 }
 
 impl Outbox {
@@ -101,6 +106,57 @@ impl Outbox {
         Some(Parcel::Pieces(self.pieces.drain(..self.pieces.len().min(MAX_PIECES)).collect()))
     }
 
+    /// The same through TLS. During the handshake only its own records go out.
+    #[inline(never)]
+    pub fn next_records(
+        &mut self,
+        tls: &mut Channel,
+        buffers: &mut Pool<Vec<u8>>,
+    ) -> Result<Option<Parcel>, TlsError> {
+        let has_data = self.size > 0 && !tls.is_handshaking();
+        if self.sending || !(has_data || self.is_cut || tls.owes_records()) {
+            return Ok(None);
+        } else if std::mem::take(&mut self.is_cut) {
+            self.sending = true;
+            return Ok(Some(Parcel::Pieces(self.pieces.drain(..1).collect())));
+        }
+        let mut records = buffers.take();
+        if !has_data {
+            tls.seal([], &mut records)?;
+        } else if self.pieces.is_empty() && self.size <= MAX_SEALED_BYTES {
+            tls.seal([&self.tail[..]], &mut records)?;
+            self.size = 0;
+            buffers.give(std::mem::take(&mut self.tail));
+        } else {
+            let front = self.take_front();
+            tls.seal(front.iter().map(|piece| &piece[..]), &mut records)?;
+        }
+        if records.is_empty() {
+            // The channel has failed, and no data will ever leave it.
+            *self = Self::default();
+            return Ok(None);
+        }
+        (self.size, self.sending) = (self.size + records.len(), true);
+        Ok(Some(Parcel::Flat(records)))
+    }
+
+    /// Takes out up to [`MAX_SEALED_BYTES`].
+    fn take_front(&mut self) -> Vec<Bytes> {
+        let (mut front, mut room) = (Vec::new(), MAX_SEALED_BYTES.min(self.size));
+        self.size -= room;
+        while room > 0 {
+            if self.pieces.is_empty() {
+                self.pieces.push_back(std::mem::take(&mut self.tail).into());
+            }
+            let first = &mut self.pieces[0];
+            let piece = first.split_to(first.len().min(room));
+            self.pieces.pop_front_if(|first| first.is_empty());
+            room -= piece.len();
+            front.push(piece);
+        }
+        front
+    }
+
     /// Takes back a parcel of which `len` bytes were sent.
     #[inline]
     pub fn sent(&mut self, parcel: Parcel, mut len: usize, buffers: &mut Pool<Vec<u8>>) {
@@ -118,6 +174,7 @@ impl Outbox {
         }
         for piece in pieces.into_iter().rev().filter(|piece| !piece.is_empty()) {
             self.pieces.push_front(piece);
+            self.is_cut = true;
         }
     }
 }

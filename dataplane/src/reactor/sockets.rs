@@ -1,51 +1,28 @@
-//! A connection's life: accepting, receiving, sending, the native handshake and closing.
+//! A connection's life: receiving, sending, the native handshake and closing.
 
-use std::io::{self, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::io;
+use std::net::Shutdown;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use heatsink_wire::tls::HANDSHAKE_BYTE;
 use heatsink_wire::{Answer, Hello, MAGIC};
 
 use super::Reactor;
+use super::accept::Arrival;
 use super::connection::{Connection, Input, Phase, Receiving};
 use super::mail::{Chore, Mail};
 use super::outbox::Parcel;
-use super::ring::{Event, Standing};
-use crate::node::{Address, ClientCard};
+use super::ring::Event;
+use crate::node::Address;
 use crate::protocol::{Framing, Protocol};
-use crate::server::BACKLOG;
-use crate::session::Session;
-use crate::settings::Values;
 
 /// How long a closing connection goes on dropping input, so that the client can read its replies.
 const LINGER: Duration = Duration::from_secs(1);
 /// How much is received at a time before login. The requests in it take some more to decode.
 const GUEST_RATION_BYTES: u32 = 256;
-/// Descriptors kept from clients, since a log or checkpoint that cannot open a file ends the node.
-const FILES_PER_CORE: usize = 128;
-
-/// The listening socket. One core has it, and deals the connections out.
-pub struct Acceptor {
-    listener: TcpListener,
-    accepting: Option<Standing>,
-    last_core: usize,
-    /// The connections that the limit on open files leaves room for.
-    room: usize,
-}
-
-impl Acceptor {
-    pub fn new(listener: TcpListener, values: &Values) -> Self {
-        let limit = rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |soft| soft as usize);
-        let room = limit - (values.cores * FILES_PER_CORE).min(limit / 2);
-        if room < values.maxclients {
-            tracing::warn!("the limit on open files allows only {room} clients; raise `ulimit -n`");
-        }
-        Self { listener, accepting: None, last_core: 0, room }
-    }
-}
+/// The same with TLS, whose handshake would take many turns.
+const TLS_GUEST_RATION_BYTES: u32 = 1024;
 
 impl Reactor {
     /// Runs `act` on the connection in `slot`, if there is one, and then whatever that calls for.
@@ -84,7 +61,7 @@ impl Reactor {
     pub(super) fn reap(&mut self) {
         while let Some(event) = self.ring.next_event() {
             match event {
-                Event::Accepted { socket, more } => self.accepted(socket, more),
+                Event::Accepted { door, socket, more } => self.accepted(door, socket, more),
                 Event::Received { slot, len, more } => {
                     self.with_connection(slot, |this, it| this.received(it, len, more));
                 }
@@ -98,79 +75,6 @@ impl Reactor {
         }
     }
 
-    /// Starts accepting, or starts again after running out of descriptors.
-    pub(super) fn accept(&mut self) {
-        if let Some(acceptor) = &mut self.acceptor {
-            // A burst takes its descriptors before any of it can be turned away.
-            let many = acceptor.room >= self.values.maxclients + BACKLOG as usize;
-            acceptor.accepting.get_or_insert_with(|| self.ring.accept(&acceptor.listener, many));
-        }
-    }
-
-    pub(super) fn stop_accepting(&mut self) {
-        if let Some(Acceptor { accepting: Some(accepting), .. }) = self.acceptor.take() {
-            self.ring.cancel(accepting);
-        }
-    }
-
-    fn accepted(&mut self, socket: io::Result<TcpStream>, more: bool) {
-        let Some(acceptor) = &mut self.acceptor else { return };
-        acceptor.accepting.take_if(|_| !more);
-        let mut socket = match socket {
-            Ok(socket) => socket,
-            Err(error) => return tracing::warn!("cannot accept a connection: {error}"),
-        };
-        // Every core gets the same number, so that reads of a copied key spread evenly.
-        let cores = self.node.cores.len();
-        let in_turn = (1..=cores).map(|step| (acceptor.last_core + step) % cores);
-        let core = in_turn.min_by_key(|&core| self.node.cores[core].connections.load(Relaxed));
-        let core = core.expect("there is a core");
-        acceptor.last_core = core;
-        let room = acceptor.room;
-        // Another core may have just acknowledged a new `maxclients`.
-        self.follow_settings();
-        self.accept();
-
-        let clients = &self.node.clients;
-        if clients.count() >= self.values.maxclients.min(room) {
-            clients.rejected.fetch_add(1, Relaxed);
-            // A new socket has room for this, so the write cannot block.
-            _ = socket.write(b"-ERR max number of clients reached\r\n");
-        } else if let Ok(peer) = socket.peer_addr() {
-            let card =
-                clients.register(peer, self.node.address, socket.as_raw_fd(), self.now_millis);
-            self.hand_over(core, socket, card, Vec::new());
-        }
-    }
-
-    fn hand_over(
-        &mut self,
-        core: usize,
-        socket: TcpStream,
-        card: Arc<ClientCard>,
-        received: Vec<u8>,
-    ) {
-        self.node.cores[core].connections.fetch_add(1, Relaxed);
-        self.send(core, Mail::Adopt { socket, card, received });
-    }
-
-    pub(super) fn adopt(&mut self, socket: TcpStream, card: Arc<ClientCard>, received: &[u8]) {
-        let slot = self.connections.insert(None) as u32;
-        let address = Address { core: self.core as u16, slot, client: card.id };
-        let mut connection = Connection::new(socket, address, Session::new(card.clone()));
-        self.follow_user(&mut connection);
-        let mut details = card.details();
-        details.address = Some(address);
-        if details.killed || self.stop_by.is_some() {
-            connection.abort();
-        } else if !received.is_empty() {
-            connection.inbox.insert(self.inboxes.take()).receive(received);
-            connection.starved = false;
-        }
-        drop(details);
-        self.tend(connection);
-    }
-
     #[inline]
     fn received(&mut self, connection: &mut Connection, len: io::Result<usize>, more: bool) {
         if !more {
@@ -178,19 +82,43 @@ impl Reactor {
         }
         match (len, &mut connection.input) {
             (Ok(len @ 1..), Input::Open) => {
-                // An inbox from the pool may have grown large.
-                let is_guest = connection.is_rationed();
-                let fresh = || if is_guest { Box::default() } else { self.inboxes.take() };
-                let inbox = connection.inbox.get_or_insert_with(fresh);
-                inbox.receive(self.ring.received());
-                connection.starved = false;
                 self.traffic.received_bytes += len as u64;
+                self.take_in(connection);
             }
             (Ok(1..), Input::Ignored { any }) => *any = true,
             (Err(error), _)
                 if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::ECANCELED)) => {}
             _ => connection.input = Input::Ended,
         }
+    }
+
+    /// Puts the bytes of the last event into the connection's inbox.
+    #[inline]
+    fn take_in(&mut self, connection: &mut Connection) {
+        // An inbox from the pool may have grown large.
+        let is_guest = connection.is_rationed();
+        let Connection { inbox, starved, tls, input, .. } = connection;
+        let mut keep = |bytes: &[u8]| {
+            let fresh = || if is_guest { Box::default() } else { self.inboxes.take() };
+            inbox.get_or_insert_with(fresh).receive(bytes);
+            *starved = false;
+        };
+        let Some(tls) = tls else { return keep(self.ring.received()) };
+        match tls.receive(self.ring.received(), keep) {
+            Ok(()) if tls.has_ended() => *input = Input::Ended,
+            Ok(()) => {}
+            Err(error) => self.tls_failed(connection, &error),
+        }
+    }
+
+    #[inline]
+    fn next_parcel(&mut self, connection: &mut Connection) -> Option<Parcel> {
+        let Some(tls) = &mut connection.tls else { return connection.outbox.next_parcel() };
+        connection.outbox.next_records(tls, &mut self.buffers).unwrap_or_else(|error| {
+            self.tls_failed(connection, &error);
+            connection.abort();
+            None
+        })
     }
 
     #[inline]
@@ -211,9 +139,13 @@ impl Reactor {
             return self.read_link(connection);
         }
         let inbox = connection.inbox.as_mut().expect("a connection that is not starved has input");
-        if inbox.undecoded()[0] != MAGIC[0] {
-            connection.framing = Some(Framing::Resp);
-            return;
+        match inbox.undecoded()[0] {
+            HANDSHAKE_BYTE => {
+                connection.outbox.push_raw(b"-ERR this port speaks no TLS\r\n");
+                return connection.close();
+            }
+            first if first != MAGIC[0] => return connection.framing = Some(Framing::Resp),
+            _ => {}
         }
         let answer = match Hello::decode(inbox.undecoded()) {
             Ok(Some(hello)) => Answer::to(hello, self.core, self.node.cores.len())
@@ -245,19 +177,27 @@ impl Reactor {
     }
 
     /// Starts whatever a connection's state calls for, and puts it back in its slot.
-    fn tend(&mut self, mut connection: Box<Connection>) {
+    pub(super) fn tend(&mut self, mut connection: Box<Connection>) {
         let slot = connection.address.slot;
         if connection.phase != Phase::Serving || connection.input != Input::Open {
             self.wind_down(&mut connection);
         }
-        if connection.may_send()
-            && let Some(parcel) = connection.outbox.next_parcel()
-        {
-            self.ring.send(slot, &connection.socket, parcel);
+        if connection.may_send() {
+            match self.next_parcel(&mut connection) {
+                Some(parcel) => self.ring.send(slot, &connection.socket, parcel),
+                // A channel that has failed has just dropped what was left to send.
+                None if connection.phase == Phase::Closing => self.wind_down(&mut connection),
+                None => {}
+            }
         }
         match (connection.receiving, connection.wants_input()) {
             (Receiving::Off, true) => {
-                let ration = connection.is_rationed().then_some(GUEST_RATION_BYTES);
+                let bytes = if connection.tls.is_some() {
+                    TLS_GUEST_RATION_BYTES
+                } else {
+                    GUEST_RATION_BYTES
+                };
+                let ration = connection.is_rationed().then_some(bytes);
                 let receive = self.ring.receive(slot, &connection.socket, ration);
                 connection.receiving = Receiving::On(receive);
             }
@@ -288,8 +228,15 @@ impl Reactor {
         if connection.phase == Phase::Serving && (connection.starved || connection.is_blocked()) {
             connection.close();
         }
-        let answered = connection.link.is_some()
+        let mut answered = connection.link.is_some()
             || (connection.flight.is_none() && connection.output_bytes() == 0);
+        if let (Phase::Closing, Some(tls)) = (connection.phase, &mut connection.tls) {
+            // What waits for a handshake now waits in vain.
+            if answered || tls.is_handshaking() {
+                tls.close();
+            }
+            answered &= connection.link.is_some() || !tls.owes_records();
+        }
         match (connection.phase, connection.input) {
             (Phase::Closing, _) if !answered => {}
             (Phase::Closing, Input::Ignored { any: true }) => {
@@ -312,7 +259,7 @@ impl Reactor {
 
     #[cold]
     fn part_with(&mut self, connection: Connection) {
-        let Connection { socket, address, mut session, inbox, phase, link, .. } = connection;
+        let Connection { socket, tls, address, mut session, inbox, phase, link, .. } = connection;
         self.connections.remove(address.slot as usize);
         if let Some(link) = link {
             return self.link_closed(link);
@@ -321,7 +268,7 @@ impl Reactor {
         if let Phase::Moving(core) = phase {
             session.card.details().address = None;
             let received = inbox.map(|inbox| inbox.undecoded().to_vec()).unwrap_or_default();
-            return self.hand_over(core, socket, session.card, received);
+            return self.hand_over(core, Arrival { socket, tls, card: session.card, received });
         }
         self.node.clients.unregister(address.client);
         self.node.channels.unsubscribe_all(address, &mut session.subscriptions);

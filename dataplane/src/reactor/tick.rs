@@ -141,6 +141,7 @@ impl Reactor {
         self.accept();
         self.end_lingering();
         self.end_login_delays();
+        self.end_slow_handshakes();
         self.tend_links();
         self.retry_writes();
         self.follow_memory(Occasion::Exactly);

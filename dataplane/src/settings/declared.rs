@@ -15,6 +15,7 @@ use super::format::{
 use super::machine;
 use super::memory::{POLICIES, Policy, QuotaList, Quotas};
 use super::secret::{Password, Secret, UserName};
+use super::sockets::{CLIENT_CERTIFICATES, ClientCertificates, ExtraPort, HostName, Mode};
 
 /// The most reactors that one server runs.
 pub const MAX_CORES: usize = 256;
@@ -173,6 +174,64 @@ declare! {
         format: Integer(0, 100_000),
         default: 128,
         live: true,
+    }
+    /// The server's certificate in PEM, followed by any intermediate ones. With it, `port` speaks
+    /// only TLS.
+    tls_cert_file: Option<PathBuf> {
+        name: "tls-cert-file",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// The certificate's private key in PEM, without a passphrase.
+    tls_key_file: Option<PathBuf> {
+        name: "tls-key-file",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// The authorities that vouch for the certificates of clients and of other nodes. Without it,
+    /// nodes are checked against the system's.
+    tls_ca_cert_file: Option<PathBuf> {
+        name: "tls-ca-cert-file",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// Whether clients, other nodes among them, must show a certificate.
+    tls_auth_clients: ClientCertificates {
+        name: "tls-auth-clients",
+        format: CLIENT_CERTIFICATES,
+        default: ClientCertificates::Unasked,
+        live: false,
+    }
+    /// The name that other nodes' certificates must have.
+    cluster_tls_name: String {
+        name: "cluster-tls-name",
+        format: HostName,
+        default: String::new() => "each node's IP address",
+        live: false,
+    }
+    /// A second port on `bind` that speaks no TLS, for a server whose `port` does.
+    plaintext_port: Option<u16> {
+        name: "plaintext-port",
+        format: ExtraPort,
+        default: None => "none",
+        live: false,
+    }
+    /// A Unix socket to listen on as well. It speaks no TLS.
+    unixsocket: Option<PathBuf> {
+        name: "unixsocket",
+        format: FilePath,
+        default: None => "none",
+        live: false,
+    }
+    /// Who may connect to the Unix socket. The default is only its owner.
+    unixsocketperm: u32 {
+        name: "unixsocketperm",
+        format: Mode,
+        default: 0o600,
+        live: false,
     }
     /// How many reactors to run, each with one shard. It may exceed the CPUs, and may differ
     /// between starts on one folder.

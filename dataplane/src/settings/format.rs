@@ -63,6 +63,9 @@ pub enum Invalid {
     /// Empty, or with a space.
     #[error("argument must be a user's name")]
     UserName,
+    /// Not a DNS name.
+    #[error("argument must be a DNS name")]
+    HostName,
     /// Too long for a password.
     #[error("argument must be at most 2 KB")]
     Password,

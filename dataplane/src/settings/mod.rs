@@ -14,6 +14,7 @@ mod machine;
 mod manual;
 mod memory;
 mod secret;
+mod sockets;
 mod sources;
 
 pub(crate) use cluster::show_zones;
@@ -23,4 +24,5 @@ pub use format::Invalid;
 pub use live::{SettingError, Settings};
 pub use memory::{Policy, Quotas, Victims};
 pub use secret::{REDACTED, Secret, SecretFileError};
+pub use sockets::ClientCertificates;
 pub use sources::{LoadError, Origin, flags, load};

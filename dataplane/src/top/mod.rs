@@ -16,6 +16,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum, value_parser};
 use heatsink_client::{HotKey, HotOrder};
 
 use crate::cli::Endpoint;
+use crate::settings::SecretFileError;
 pub use text::printable;
 use watcher::Watcher;
 
@@ -82,6 +83,9 @@ pub enum Error {
     /// The server's statistics are not those of Heatsink.
     #[error("the server's INFO has no number for {0}; run the `heatsink top` of its version")]
     Info(String),
+    /// The password's file is unusable.
+    #[error(transparent)]
+    Password(#[from] SecretFileError),
     /// The terminal or the pipe failed.
     #[error("cannot show the report: {0}")]
     Output(#[from] io::Error),
@@ -94,7 +98,7 @@ pub fn command() -> Command {
 /// Shows the live view on a terminal. Anything else gets one report, or with `--json` a stream.
 pub fn run(flags: &ArgMatches) -> Result<(), Error> {
     let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
-    let mut watcher = Watcher::connect(&options.server.host, options.server.port)?;
+    let mut watcher = Watcher::connect(&options.server)?;
     let interval = Duration::from_millis(options.interval_ms);
     if !options.once && !options.json && io::stdout().is_terminal() {
         return live::run(watcher, options.sort, options.count, interval);

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use heatsink_client::Command;
 use heatsink_client::blocking::Client;
-use heatsink_client::{Command, Config};
 
 use super::overview::{Overview, Totals};
 use super::{Error, Sort};
+use crate::cli::Endpoint;
 
 /// The live view takes no keys while it waits for the server.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -19,10 +20,10 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn connect(host: &str, port: u16) -> Result<Self, Error> {
-        let client = Client::connect(Config::new(host, port).timeout(TIMEOUT).fail_fast(true))?;
+    pub fn connect(server: &Endpoint) -> Result<Self, Error> {
+        let client = Client::connect(server.config()?.timeout(TIMEOUT).fail_fast(true))?;
         let last = totals(&client)?;
-        Ok(Self { client, server: format!("{host}:{port}"), last })
+        Ok(Self { client, server: server.place().to_string(), last })
     }
 
     pub fn server(&self) -> &str {

@@ -25,5 +25,6 @@ mod merging;
 mod pubsub;
 mod real_clients;
 mod scripting;
+mod secured;
 mod tools;
 mod top;

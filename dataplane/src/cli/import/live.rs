@@ -7,7 +7,7 @@ use super::Options;
 use super::target::{Lifetime, TOO_LARGE, Target, libraries};
 use super::url::Url;
 use crate::cli::Failure;
-use crate::cli::link::{Link, LinkError, Value};
+use crate::cli::link::{Link, LinkError, Place, Value};
 use crate::top::printable;
 
 const TYPES: [&[u8]; 6] = [b"string", b"list", b"set", b"zset", b"hash", b"stream"];
@@ -21,7 +21,7 @@ const ASSUMED_BYTES: u64 = 256 << 10;
 const MAX_KEY_MEMORY: u64 = 4 << 30;
 
 pub fn copy(url: &Url, options: &Options, target: &mut Target) -> Result<(), Failure> {
-    let mut source = Source::open(url)?;
+    let mut source = Source::open(url, options)?;
     source.check(options, target)?;
     let mut databases: Vec<_> = source.link.info("keyspace")?.databases().collect();
     databases.retain(|&(db, _)| url.db.is_none_or(|only| only == db));
@@ -67,15 +67,11 @@ struct Source {
 }
 
 impl Source {
-    fn open(url: &Url) -> Result<Self, LinkError> {
-        let mut link = Link::open(&url.host, url.port)?;
+    fn open(url: &Url, options: &Options) -> Result<Self, LinkError> {
+        let mut link =
+            Link::open(Place::Tcp(&url.host, url.port), url.is_tls.then(|| options.source_tls()))?;
         if !url.login.is_empty() {
-            let login = url.login.iter().map(Vec::as_slice);
-            let command: Vec<_> = [&b"AUTH"[..]].into_iter().chain(login).collect();
-            // The server's own words may quote the password.
-            if let Value::Error(_) = link.call(&command)? {
-                return Err(link.error("it refuses the login; check the user and the password"));
-            }
+            link.log_in(&url.login.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
         }
         // Keeps the copy out of the source's eviction order. Older servers lack it.
         link.call(&[b"CLIENT", b"NO-TOUCH", b"ON"])?;

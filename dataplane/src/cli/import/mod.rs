@@ -6,11 +6,13 @@ mod target;
 mod url;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum, value_parser};
+use heatsink_client::Tls;
 use heatsink_engine::{DATABASES, Db};
 
+use super::endpoint::tls_with;
 use super::{Endpoint, Failure};
 use target::Target;
 use url::Url;
@@ -20,8 +22,20 @@ use url::Url;
 struct Options {
     // Parsed later, since clap would quote a faulty one with its password.
     #[arg(long, value_name = "SOURCE", env = "IMPORT_FROM", hide_env_values = true)]
-    #[arg(help = "redis://[user:password@]HOST[:PORT][/DB], a backup, or - for standard input")]
+    #[arg(help = "redis[s]://[user:password@]HOST[:PORT][/DB], a backup, or - for standard input")]
     from: OsString,
+    /// For rediss://, the authorities to trust in place of the system's
+    #[arg(long, value_name = "FILE")]
+    from_ca_cert_file: Option<PathBuf>,
+    /// For rediss://, the certificate to show to the source
+    #[arg(long, value_name = "FILE", requires = "from_key_file")]
+    from_cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "from_cert_file")]
+    from_key_file: Option<PathBuf>,
+    /// For rediss://, take any certificate from the source
+    #[arg(long)]
+    from_insecure: bool,
     /// What to do with keys that the target has already
     #[arg(long, value_enum, default_value_t = Existing::Refuse)]
     existing: Existing,
@@ -48,6 +62,13 @@ enum Existing {
     Replace,
 }
 
+impl Options {
+    fn source_tls(&self) -> Tls {
+        let identity = [&self.from_cert_file, &self.from_key_file];
+        tls_with(&self.from_ca_cert_file, identity).insecure(self.from_insecure)
+    }
+}
+
 pub(super) fn command() -> Command {
     Options::augment_args(Command::new("import"))
 }
@@ -61,6 +82,9 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let url = Url::parse(options.from.as_encoded_bytes())?;
     if options.into_db.is_some() && url.as_ref().is_none_or(|url| url.db.is_none()) {
         return Err("--into-db needs a source that ends in a database, as in redis://HOST/2".into());
+    }
+    if options.source_tls() != Tls::new() && url.as_ref().is_none_or(|url| !url.is_tls) {
+        return Err("the flags for the source's certificates need a source at rediss://".into());
     }
     let mut target = Target::new(options.target.connect()?, options.existing)?;
     let copied = match url {

@@ -1,6 +1,6 @@
 //! The source's URL. No error quotes any of it: where it is faulty, any part may be the password.
 
-const FORM: &str = "--from is not of the form redis://[user:password@]HOST[:PORT][/DB]; \
+const FORM: &str = "--from is not of the form redis[s]://[user:password@]HOST[:PORT][/DB]; \
                     in a password, write % as %25";
 const DEFAULT_PORT: u16 = 6379;
 
@@ -11,20 +11,20 @@ pub struct Url {
     pub host: String,
     pub port: u16,
     pub db: Option<u32>,
+    pub is_tls: bool,
 }
 
 impl Url {
     /// `None` if `text` is no URL, and so names a file.
     pub fn parse(text: &[u8]) -> Result<Option<Self>, &'static str> {
         let Some(at) = memchr::memmem::find(text, b"://") else { return Ok(None) };
-        match &text[..at].to_ascii_lowercase()[..] {
-            b"redis" | b"valkey" => {}
-            b"rediss" | b"valkeys" => {
-                return Err("import does not reach a source by TLS; use a tunnel, and redis://");
-            }
+        let is_tls = match &text[..at].to_ascii_lowercase()[..] {
+            b"redis" | b"valkey" => false,
+            b"rediss" | b"valkeys" => true,
             _ => return Err(FORM),
-        }
-        str::from_utf8(&text[at + 3..]).ok().and_then(Self::after_scheme).map(Some).ok_or(FORM)
+        };
+        let url = str::from_utf8(&text[at + 3..]).ok().and_then(Self::after_scheme).ok_or(FORM)?;
+        Ok(Some(Self { is_tls, ..url }))
     }
 
     fn after_scheme(text: &str) -> Option<Self> {
@@ -43,7 +43,7 @@ impl Url {
         let port =
             if port.is_empty() { DEFAULT_PORT } else { port.strip_prefix(':')?.parse().ok()? };
         let db = if db.is_empty() { None } else { Some(db.parse().ok()?) };
-        (!host.is_empty()).then(|| Self { login, host: host.into(), port, db })
+        (!host.is_empty()).then(|| Self { login, host: host.into(), port, db, is_tls: false })
     }
 }
 
@@ -71,7 +71,7 @@ mod tests {
         ];
         for (text, login, host, port, db) in cases {
             let login = login.iter().map(|word| word.as_bytes().into()).collect();
-            let expected = Url { login, host: host.into(), port, db };
+            let expected = Url { login, host: host.into(), port, db, is_tls: false };
             assert!(Url::parse(text.as_bytes()) == Ok(Some(expected)), "{text}");
         }
     }

@@ -6,6 +6,7 @@ use std::sync::MutexGuard;
 use heatsink_engine::Millis;
 
 use crate::access::DEFAULT_USER;
+use crate::listener::End;
 use crate::node::{ClientCard, Details};
 use crate::tracking::Mode;
 
@@ -41,6 +42,7 @@ impl<'a> Profile<'a> {
             ('b', self.details.parked),
             ('t', self.details.tracking.is_some()),
             ('B', matches!(self.details.tracking, Some((Mode::Broadcast, _)))),
+            ('U', matches!(self.card.local, End::Unix(_))),
             ('r', self.details.read_only),
             ('e', self.details.no_evict),
             ('T', self.details.no_touch),

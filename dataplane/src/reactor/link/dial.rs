@@ -1,7 +1,7 @@
 //! How a link connects, introduces itself and reads its replies.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use heatsink_wire::{
@@ -33,7 +33,7 @@ enum Fault {
 }
 
 /// Begins to connect. The first send waits for the outcome, on the ring.
-fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+fn connect(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE))?;
@@ -44,21 +44,25 @@ fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     }
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-        _ => socket.set_nonblocking(false).map(|()| socket.into()),
+        _ => socket.set_nonblocking(false).map(|()| socket),
     }
 }
 
 impl Reactor {
     pub(super) fn dial(&mut self, link: Link) {
         let table = self.node.cluster.as_ref().expect("only a cluster has links").table();
-        let Some(Ok(socket)) = table.node(link.node).map(|node| connect(node.address)) else {
+        let Some(there) = table.node(link.node).map(|node| node.address) else {
             return self.lose_link(link);
         };
+        let tls = self.node.certificates.as_ref().map(|it| it.connect(there.ip())).transpose();
+        let tls = tls
+            .inspect_err(|error| self.complain_of_tls(format_args!("node {}", link.node), error));
+        let (Ok(tls), Ok(socket)) = (tls, connect(there)) else { return self.lose_link(link) };
         let slot = self.connections.insert(None) as u32;
         // No client has this id, so nothing that is meant for one can reach a link.
         let address = Address { core: self.core as u16, slot, client: u64::MAX };
         let mut connection = Connection::new(socket, address, Session::new(ClientCard::nobody()));
-        connection.link = Some(link);
+        (connection.link, connection.tls) = (Some(link), tls);
         connection.outbox.push_raw(&Hello::new(Some(link.core)).encode());
         let now = self.now;
         self.line_of(&connection).1.connecting(slot, now);

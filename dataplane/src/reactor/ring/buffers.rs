@@ -57,9 +57,9 @@ impl Buffers {
     /// # Safety
     ///
     /// A completion must have reported `len` bytes in buffer `id`, not given back since.
-    pub unsafe fn filled(&self, id: u16, len: usize) -> &[u8] {
+    pub unsafe fn filled(&mut self, id: u16, len: usize) -> &mut [u8] {
         // SAFETY: the kernel wrote these bytes, and writes no more until it gets the buffer back.
-        unsafe { std::slice::from_raw_parts(self.address(id), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.address(id), len) }
     }
 
     pub fn give_back(&mut self, id: u16) {

@@ -6,7 +6,6 @@ mod buffers;
 
 use std::fs::File;
 use std::io;
-use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -16,6 +15,7 @@ use heatsink_engine::storage::Write;
 use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use slab::Slab;
+use socket2::Socket;
 
 use super::outbox::Parcel;
 use buffers::Buffers;
@@ -47,7 +47,7 @@ struct Message {
 }
 
 enum Operation {
-    Accept,
+    Accept { door: usize },
     Bell { descriptor: RawFd, count: Box<u64> },
     Receive { slot: u32 },
     Send { slot: u32, parcel: Parcel, _message: Option<Box<Message>> },
@@ -58,7 +58,8 @@ enum Operation {
 pub enum Event {
     /// Unless `more` is set, accepting has ended.
     Accepted {
-        socket: io::Result<TcpStream>,
+        door: usize,
+        socket: io::Result<Socket>,
         more: bool,
     },
     /// The bytes are in [`Ring::received`]. Unless `more` is set, receiving has ended.
@@ -140,14 +141,14 @@ impl Ring {
     }
 
     /// Accepts one connection, or with `many` all that come.
-    pub fn accept(&mut self, listener: &impl AsRawFd, many: bool) -> Standing {
+    pub fn accept(&mut self, door: usize, listener: &impl AsRawFd, many: bool) -> Standing {
         let (listener, flags) = (Fd(listener.as_raw_fd()), libc::SOCK_CLOEXEC);
         let entry = match many {
             true => opcode::AcceptMulti::new(listener).flags(flags).build(),
             false => opcode::Accept::new(listener, null_mut(), null_mut()).flags(flags).build(),
         };
         // SAFETY: the entry points to nothing.
-        Standing(unsafe { self.start(entry, Operation::Accept) })
+        Standing(unsafe { self.start(entry, Operation::Accept { door }) })
     }
 
     /// From now on, a write to the eventfd ends a wait.
@@ -159,7 +160,7 @@ impl Ring {
     }
 
     /// Receives all that comes, or just once and at most `ration` bytes.
-    pub fn receive(&mut self, slot: u32, socket: &TcpStream, ration: Option<u32>) -> Standing {
+    pub fn receive(&mut self, slot: u32, socket: &Socket, ration: Option<u32>) -> Standing {
         let socket = Fd(socket.as_raw_fd());
         let entry = match ration {
             None => opcode::RecvMulti::new(socket, buffers::GROUP).build(),
@@ -172,7 +173,7 @@ impl Ring {
         Standing(unsafe { self.start(entry, Operation::Receive { slot }) })
     }
 
-    pub fn send(&mut self, slot: u32, socket: &TcpStream, parcel: Parcel) {
+    pub fn send(&mut self, slot: u32, socket: &Socket, parcel: Parcel) {
         let socket = Fd(socket.as_raw_fd());
         let (entry, _message) = match &parcel {
             Parcel::Flat(bytes) => {
@@ -265,11 +266,11 @@ impl Ring {
     }
 
     /// The bytes of the last [`Event::Received`].
-    pub fn received(&self) -> &[u8] {
-        match (self.filled, &self.buffers) {
+    pub fn received(&mut self) -> &mut [u8] {
+        match (self.filled, &mut self.buffers) {
             // SAFETY: the last completion reported them, and only the next gives the buffer back.
             (Some((id, len)), Some(buffers)) => unsafe { buffers.filled(id, len) },
-            _ => &[],
+            _ => &mut [],
         }
     }
 
@@ -292,15 +293,15 @@ impl Ring {
         let len = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result));
         let more = cqueue::more(completion.flags());
         let operation = match self.operations[id] {
-            Operation::Accept if more => Operation::Accept,
+            Operation::Accept { door } if more => Operation::Accept { door },
             Operation::Receive { slot } if more => Operation::Receive { slot },
             _ => self.operations.remove(id),
         };
         Some(match operation {
-            Operation::Accept => {
+            Operation::Accept { door } => {
                 // SAFETY: the descriptor is new, so nothing else owns it.
-                let socket = len.map(|_| unsafe { TcpStream::from_raw_fd(result) });
-                Event::Accepted { socket, more }
+                let socket = len.map(|_| unsafe { Socket::from_raw_fd(result) });
+                Event::Accepted { door, socket, more }
             }
             Operation::Receive { slot } => {
                 let buffer = cqueue::buffer_select(completion.flags());
