@@ -199,7 +199,9 @@ impl Selector {
         let opens = |(index, first): &(usize, Box<[u8]>)| {
             *index == traits.index && args.get(1).is_some_and(|it| it.eq_ignore_ascii_case(first))
         };
-        if !self.commands[traits.index] && !self.first_arguments.iter().any(opens) {
+        if !(self.commands[traits.index] || self.first_arguments.iter().any(opens))
+            || (traits.quirk == Quirk::Everything && !self.reaches_everything())
+        {
             return Err(Denial::Command);
         }
         if let Some(patterns) = &self.keys {
@@ -218,7 +220,6 @@ impl Selector {
             }
         }
         let (last, are_patterns) = match traits.quirk {
-            Quirk::Everything if !self.reaches_everything() => return Err(Denial::Command),
             Quirk::Channels(last) => (last, false),
             Quirk::Patterns => (usize::MAX, true),
             _ => return Ok(()),

@@ -134,6 +134,9 @@ impl Link {
     /// Sends `AUTH` with a password, or with a user and a password.
     pub fn log_in(&mut self, login: &[&[u8]]) -> Result<(), LinkError> {
         match self.call(&[&[&b"AUTH"[..]], login].concat())? {
+            Value::Error(message) if message.starts_with("ERR this port") => {
+                Err(self.error(message))
+            }
             // The server's own words may quote the password.
             Value::Error(_) => {
                 Err(self.error("it refuses the login; check the user and the password"))

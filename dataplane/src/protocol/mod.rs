@@ -34,7 +34,7 @@ pub enum ProtocolError {
     RequestTooLong,
     #[error("too big inline request: it is limited to 64 KB")]
     InlineTooLong,
-    #[error("unauthenticated request too big: it is limited to 4 KB before AUTH")]
+    #[error("unauthenticated request too big: it is limited to 4.5 KB before AUTH")]
     TooLongForGuest,
     #[error("unbalanced quotes in request")]
     UnbalancedQuotes,

@@ -417,7 +417,11 @@ impl Reactor {
             return self.run_script(connection, call, caller, holding, reply);
         }
         let mark = reply.mark();
-        view.begin_reply(call, caller.request, reply);
+        match admission {
+            // Not even whether the key is hot is its business.
+            Admission::Deny(_) => reply.begin(caller.request, || false),
+            _ => view.begin_reply(call, caller.request, reply),
+        }
         if (Context { view, session }).dispatch(admission, call, reply) == Ran::Parked {
             reply.truncate(mark);
             connection.parked += 1;
