@@ -3,10 +3,12 @@ SHELL := bash
 .DEFAULT_GOAL := help
 .PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
 .PHONY: bench-storage test-applications tools settings-doc commands-doc
+.PHONY: tune profile package
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
-RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := $(TARGET)/release
 
 # A variable on make's command line is a server setting: `make run MERGE_WINDOW_US=50` sets
 # HEATSINK_MERGE_WINDOW_US. The server refuses a name that it does not know.
@@ -71,6 +73,18 @@ bench-client: build ## Compare heatsink-client with the redis crate on Valkey
 bench-stampede: build ## Let a popular entry expire under many callers
 	valkey=$$(scripts/tool valkey); \
 	PATH="$$valkey:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench stampede $(call flag,DIR,dir) $(ARGS)
+
+tune: build ## Sweep the merge window and cap, plot them, and recommend settings for this host
+	$(WITH_SETTINGS) $(RELEASE)/heatsink-bench tune --plot $(TARGET)/tune.svg \
+		$(call flag,CORES,cores) $(call flag,DIR,dir) $(ARGS)
+
+profile: build ## Draw a flame graph of the server under load
+	perf=$$(scripts/tool perf); \
+	PATH="$$perf:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench profile --out $(TARGET) $(BENCH_FLAGS) $(ARGS)
+
+package: ## Make a .deb and a tarball in target/dist
+	cargo build --locked --release --package heatsink
+	scripts/package $(RELEASE)/heatsink $(TARGET)/dist
 
 bench-hot-keys: ## Measure what finding hot keys costs
 	cargo bench --locked --package heatsink --bench hot_keys $(ARGS)

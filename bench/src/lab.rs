@@ -45,6 +45,15 @@ pub struct LabArgs {
     load_cpu: Option<usize>,
 }
 
+impl LabArgs {
+    /// Runs only this row, unless the user has chosen.
+    pub fn choose_by_default(&mut self, row: &str) {
+        if self.only.is_empty() && !self.list {
+            self.only.push(row.into());
+        }
+    }
+}
+
 /// A server program, its durability, and its number of cores.
 pub type Setup = (Product, Engine, usize);
 

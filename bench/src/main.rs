@@ -8,6 +8,7 @@ mod lab;
 mod load;
 mod measure;
 mod peers;
+mod profile;
 mod progress;
 mod report;
 mod resp;
@@ -16,6 +17,7 @@ mod stampede;
 mod storage;
 mod suite;
 mod system;
+mod tune;
 mod workload;
 
 use std::io::Write;
@@ -46,6 +48,10 @@ enum Command {
     Peers(peers::Args),
     /// Measure data ten times memory against Kvrocks, and restarts
     Storage(storage::Args),
+    /// Sweep the merge window and cap, plot them, and recommend settings for this host
+    Tune(tune::Args),
+    /// Draw a flame graph of the server under a load of `suite`, by default incr-64-resp
+    Profile(profile::Args),
     /// Compare heatsink-client with the `redis` crate on Valkey
     Client(clients::Args),
     /// Let a popular entry expire under many callers, with and without single-flight
@@ -62,6 +68,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Suite(args) => suite::run(args),
         Command::Peers(args) => peers::run(args),
         Command::Storage(args) => storage::run(args),
+        Command::Tune(args) => tune::run(args),
+        Command::Profile(args) => profile::run(args),
         Command::Client(args) => clients::run(args),
         Command::Stampede(args) => stampede::run(args),
         Command::StampedeWorker(args) => return stampede::worker::run(args),

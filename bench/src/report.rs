@@ -113,6 +113,8 @@ pub struct Report {
     pub stampedes: Vec<Stampede>,
     /// Figures that have a target.
     pub findings: Vec<Finding>,
+    /// What follows from all of it.
+    pub conclusions: Vec<String>,
     /// Rows that could not be measured.
     pub failures: Vec<String>,
 }
@@ -258,6 +260,7 @@ impl fmt::Display for Report {
             ["Row", "Strategy", ">Loads/expiry", ">Errors/expiry", ">Wait p50", ">p99", ">Longest"];
         table(f, head, self.stampedes.iter().map(Stampede::cells))?;
         let head = ["Row", "What", ">Figure", "Target", "", "From"];
-        table(f, head, self.findings.iter().map(Finding::cells))
+        table(f, head, self.findings.iter().map(Finding::cells))?;
+        self.conclusions.iter().try_for_each(|line| write!(f, "\n{line}\n"))
     }
 }

@@ -1,11 +1,13 @@
 //! `heatsink-bench suite`: a short tour of Heatsink alone.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use crate::generator::{Load, Pace, Protocol};
-use crate::lab::{Lab, LabArgs, Row};
+use crate::lab::{Lab, LabArgs, Row, Trial};
 use crate::report::Report;
-use crate::server::{Engine, Product};
+use crate::server::{Engine, Product, Server};
 use crate::workload::{Popularity, Verb, Workload, profiles};
 
 const KEYS: u32 = 1_000_000;
@@ -16,7 +18,7 @@ const DATA_BYTES: usize = 128 << 20;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    lab: LabArgs,
+    pub lab: LabArgs,
     /// The server's engine
     #[arg(long, value_enum, default_value_t = Engine::Durable)]
     engine: Engine,
@@ -66,18 +68,32 @@ fn loads() -> Vec<(String, String, Load)> {
     loads
 }
 
-/// Runs each load once, against a fresh server.
-pub fn run(args: Args) -> Result<Report> {
+/// Calls `measure` once for each load, with a fresh server that has its keys.
+pub fn run_each(
+    args: Args,
+    default_seconds: u64,
+    measure: impl Fn(&Server, &Load, Duration, &mut Trial<'_>) -> Result<()> + Copy,
+) -> Result<Report> {
     let lab = &Lab::open(args.lab, &[Product::Heatsink])?;
-    let server = (Product::Heatsink, args.engine, usize::from(args.cores));
+    let setup = (Product::Heatsink, args.engine, usize::from(args.cores));
     let row = |(name, title, load): (String, String, Load)| {
         Row::single(&name, &title, move |trial| {
-            let run = lab.measure(server, &load, lab.span(1), trial)?;
-            trial.record(Product::Heatsink.name(), &load, vec![run]);
-            Ok(())
+            lab.with_server(setup, |server| {
+                server.subject().preload(&load)?;
+                measure(server, &load, lab.span(default_seconds), trial)
+            })
         })
     };
     let mut report = lab.run(loads().into_iter().map(row).collect())?;
     report.notes.push(format!("Engine: {}, cores: {}", args.engine.name(), args.cores));
     Ok(report)
+}
+
+/// Runs each load once.
+pub fn run(args: Args) -> Result<Report> {
+    run_each(args, 1, |server, load, span, trial| {
+        let run = server.subject().measure(load, span, trial.progress)?;
+        trial.record(Product::Heatsink.name(), load, vec![run]);
+        Ok(())
+    })
 }

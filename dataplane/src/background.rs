@@ -71,7 +71,7 @@ impl Drop for Background {
     }
 }
 
-fn executor() -> io::Result<LocalExecutor> {
+pub(crate) fn executor() -> io::Result<LocalExecutor> {
     let explain = |error: &dyn Display| {
         io::Error::other(format!(
             "the background executor did not start: {error}; \

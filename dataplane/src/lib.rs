@@ -10,10 +10,15 @@ mod blocking;
 pub mod cli;
 pub mod cluster;
 mod commands;
+mod doctor;
 mod glob;
 pub mod hot;
 mod lease;
+<<<<<<< HEAD
 mod listener;
+=======
+mod logging;
+>>>>>>> bba0bbe (Add doctor, JSON logs, completions, tune, profile and packages)
 mod memory;
 mod monitor;
 mod node;

@@ -36,7 +36,7 @@ pub(super) fn command() -> Command {
 pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let Options { file, force, server } =
         Options::from_arg_matches(flags).expect("the flags are those of `command`");
-    super::serve::log_to_stderr();
+    crate::logging::start_plain();
     let (counts, bytes) = if file != Path::new(STANDARD_STREAM) {
         let mut draft = Draft::create(&file, force)?;
         let saved = download(&server, draft.file.as_file_mut())?;

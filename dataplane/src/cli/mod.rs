@@ -14,7 +14,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Command;
+use clap::{Arg, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
 
 pub(crate) use endpoint::Endpoint;
 
@@ -23,6 +24,11 @@ const STANDARD_STREAM: &str = "-";
 
 /// Why a subcommand failed. It displays as one line, with the cause and the remedy.
 type Failure = Box<dyn Error>;
+
+/// A failure that the log has already told of.
+#[derive(Debug, thiserror::Error)]
+#[error("see the log")]
+struct Logged;
 
 fn command() -> Command {
     Command::new("heatsink")
@@ -36,6 +42,12 @@ fn command() -> Command {
         .subcommand(backup::command())
         .subcommand(restore::command())
         .subcommand(import::command())
+        .subcommand(crate::doctor::command())
+        .subcommand(
+            Command::new("completions")
+                .about("Print the script by which a shell completes this program's arguments")
+                .arg(Arg::new("shell").required(true).value_parser(value_parser!(Shell))),
+        )
 }
 
 /// Runs the subcommand that the process's arguments name. The exit code is 1 if it fails, and 2 if
@@ -48,15 +60,25 @@ pub fn run() -> ExitCode {
         Some(("backup", flags)) => backup::run(flags),
         Some(("restore", flags)) => restore::run(flags),
         Some(("import", flags)) => import::run(flags),
+        Some(("doctor", flags)) => crate::doctor::run(flags),
+        Some(("completions", flags)) => print_completions(flags),
         _ => unreachable!("clap admits only the declared subcommands"),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(failure) if failure.is::<Logged>() => ExitCode::FAILURE,
         Err(failure) => {
             say(failure);
             ExitCode::FAILURE
         }
     }
+}
+
+fn print_completions(flags: &ArgMatches) -> Result<(), Failure> {
+    let (shell, mut script) =
+        (*flags.get_one::<Shell>("shell").expect("it is required"), Vec::new());
+    clap_complete::generate(shell, &mut command(), "heatsink", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// Prints a line to standard error. With that closed, the exit code is all that is left to say.

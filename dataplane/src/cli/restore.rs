@@ -37,7 +37,7 @@ pub(super) fn command() -> Command {
 pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let Options { file, dir, cores } =
         Options::from_arg_matches(flags).expect("the flags are those of `command`");
-    super::serve::log_to_stderr();
+    crate::logging::start_plain();
     let input = Input::open(&file, "restoring", Rc::new(Progress::new()))
         .map_err(|cause| format!("cannot read {}: {cause}", file.display()))?;
     let options = storage::Options {

@@ -1,21 +1,19 @@
 //! `heatsink serve`
 
-use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::{env, thread};
+use std::{env, io, thread};
 
 use clap::{ArgMatches, Command};
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
-use tracing::{Level, info, warn};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use tracing::{error, info, warn};
 
-use super::Failure;
-use crate::Server;
-use crate::settings::{self, Engine};
+use super::{Failure, Logged};
+use crate::settings::{self, Engine, LogFormat, Values};
+use crate::{Server, logging};
 
 pub(super) fn command() -> Command {
     Command::new("serve")
@@ -25,8 +23,17 @@ pub(super) fn command() -> Command {
 
 pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let values = settings::load(flags, env::vars_os())?;
-    log_to_stderr();
+    logging::start(values.log_format, values.log_level);
+    serve(&values).map_err(|failure| match values.log_format {
+        LogFormat::Text => failure,
+        LogFormat::Json => {
+            error!("{failure}");
+            Logged.into()
+        }
+    })
+}
 
+fn serve(values: &Values) -> Result<(), Failure> {
     // Caught from before the start, so that a signal during recovery also ends in a clean stop.
     let mut signals = catch_signals().map_err(|cause| format!("cannot catch signals: {cause}"))?;
     let server = Server::start(values.clone())?;
@@ -34,6 +41,7 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     if reloader.is_some() {
         signals.add_signal(SIGHUP).map_err(|cause| format!("cannot catch signals: {cause}"))?;
     }
+    let dir = values.dir.to_string_lossy();
     info!(
         address = %server.address(),
         tls = values.tls_cert_file.is_some().then_some(true),
@@ -41,10 +49,14 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
         unixsocket = values.unixsocket.as_ref().map(tracing::field::debug),
         cores = values.cores,
         engine = %values.engine,
-        dir = (values.engine == Engine::Durable).then_some(tracing::field::debug(&values.dir)),
+        dir = (values.engine == Engine::Durable).then_some(&*dir),
         "Heatsink {} is ready",
         env!("CARGO_PKG_VERSION"),
     );
+
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        warn!(%error, "cannot tell systemd that the server is ready");
+    }
 
     let stopper = server.stopper();
     thread::Builder::new()
@@ -66,18 +78,6 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     server.wait()?;
     info!("stopped");
     Ok(())
-}
-
-pub(super) fn log_to_stderr() {
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        // Reporting a failed write would panic, and a closed log must not end the server.
-        .log_internal_errors(false);
-    // The LSM library has something to say about every checkpoint.
-    let levels = Targets::new().with_target("heatsink", Level::INFO).with_default(Level::WARN);
-    tracing_subscriber::registry().with(lines).with(levels).init();
 }
 
 /// A second Ctrl-C ends the process at once, which loses nothing that was acknowledged.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use heatsink_engine::storage::DEFAULT_CHECKPOINT_BYTES;
 use heatsink_wire::MAX_REPLICAS;
+use tracing::Level;
 
 use super::cluster::{ALL_NODES, Endpoints, Login, Name, Place, Zones};
 use super::events::Letters;
@@ -30,6 +31,24 @@ pub enum Engine {
 }
 
 const ENGINES: Choice<Engine> = Choice(&[("durable", Engine::Durable), ("memory", Engine::Memory)]);
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    /// For people.
+    Text,
+    /// One object a line.
+    Json,
+}
+
+const LOG_FORMATS: Choice<LogFormat> =
+    Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
+const LOG_LEVELS: Choice<Level> = Choice(&[
+    ("error", Level::ERROR),
+    ("warn", Level::WARN),
+    ("info", Level::INFO),
+    ("debug", Level::DEBUG),
+]);
 
 impl fmt::Display for Engine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -278,6 +297,20 @@ declare! {
         format: QuotaList,
         default: Quotas::default() => "none",
         live: true,
+    }
+    /// `text` for people, or `json` with one object a line. The log goes to standard error.
+    log_format: LogFormat {
+        name: "log-format",
+        format: LOG_FORMATS,
+        default: LogFormat::Text,
+        live: false,
+    }
+    /// The least severe lines that are logged.
+    log_level: Level {
+        name: "log-level",
+        format: LOG_LEVELS,
+        default: Level::INFO,
+        live: false,
     }
     /// The most connections open at once. One more gets an error and is closed.
     maxclients: usize {

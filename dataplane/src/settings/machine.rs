@@ -5,12 +5,12 @@ use std::num::NonZero;
 use std::path::Path;
 
 /// Honours the affinity mask and the cgroup's CPU quota.
-pub(super) fn allowed_cpus() -> usize {
+pub(crate) fn allowed_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
 /// The RAM, or the tightest cgroup limit above this process where that is less.
-pub(super) fn memory_bytes() -> Option<u64> {
+pub(crate) fn memory_bytes() -> Option<u64> {
     memory_bytes_under(Path::new("/"))
 }
 

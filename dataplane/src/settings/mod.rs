@@ -9,7 +9,7 @@ mod events;
 mod format;
 mod inert;
 mod live;
-mod machine;
+pub(crate) mod machine;
 #[cfg(test)]
 mod manual;
 mod memory;
@@ -18,7 +18,7 @@ mod sockets;
 mod sources;
 
 pub(crate) use cluster::show_zones;
-pub use declared::{Engine, MAX_CORES, Values};
+pub use declared::{Engine, LogFormat, MAX_CORES, Values};
 pub use events::Class;
 pub use format::Invalid;
 pub use live::{SettingError, Settings};

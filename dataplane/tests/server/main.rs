@@ -22,6 +22,7 @@ mod lifecycle;
 mod linearizable;
 mod memory;
 mod merging;
+mod operating;
 mod pubsub;
 mod real_clients;
 mod scripting;

@@ -173,7 +173,7 @@ impl Contact {
         };
         let (mut left, progress) = (held(&self.table()?), Progress::new());
         self.order("CLUSTER.DRAIN", id, None, |node| node.is_none_or(|node| node.draining))?;
-        super::serve::log_to_stderr();
+        crate::logging::start_plain();
         tracing::info!("moving {left} buckets off node {id}; this goes on if you press Ctrl-C");
         progress.begin(&format!("Draining node {id}"), left);
         loop {

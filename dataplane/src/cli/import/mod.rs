@@ -75,7 +75,7 @@ pub(super) fn command() -> Command {
 
 pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
-    super::serve::log_to_stderr();
+    crate::logging::start_plain();
     if !options.stray.is_empty() || options.target.host.contains('@') {
         return Err("name the source with --from, and the target with --host and --port".into());
     }
