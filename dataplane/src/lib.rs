@@ -14,11 +14,8 @@ mod doctor;
 mod glob;
 pub mod hot;
 mod lease;
-<<<<<<< HEAD
 mod listener;
-=======
 mod logging;
->>>>>>> bba0bbe (Add doctor, JSON logs, completions, tune, profile and packages)
 mod memory;
 mod monitor;
 mod node;

@@ -97,19 +97,9 @@ impl Stopper {
 impl Server {
     /// Opens the data and starts every core. It returns once all of them serve.
     pub fn start(mut values: Values) -> Result<Self, StartError> {
-<<<<<<< HEAD
-        values.read_passwords()?;
-        let access = Access::new(&values).map_err(|error| StartError::Access(error.into()))?;
-        let certificates = Certificates::load(&values)?;
+        let (access, certificates) = read_credentials(&mut values)?;
         let mut listeners = listener::open_all(&mut values)?;
         let address = SocketAddr::new(values.bind, values.port);
-=======
-        let access = read_access(&mut values)?;
-        let wanted = SocketAddr::new(values.bind, values.port);
-        let listener = listen(wanted).map_err(|error| StartError::Listen(wanted, error))?;
-        let address = listener.local_addr()?;
-        values.port = address.port();
->>>>>>> bba0bbe (Add doctor, JSON logs, completions, tune, profile and packages)
         values.maxmemory_policy = values.policy();
         // Find out before touching the data folder.
         drop(Ring::new().map_err(StartError::Ring)?);
@@ -198,38 +188,16 @@ impl Drop for Server {
     }
 }
 
-<<<<<<< HEAD
-=======
-/// Reads the passwords and users that the settings name, and checks that they guard the address.
-pub(crate) fn read_access(values: &mut Values) -> Result<Access, StartError> {
+/// Reads the passwords, users and certificates that the settings name, and checks that they guard
+/// the address.
+pub(crate) fn read_credentials(
+    values: &mut Values,
+) -> Result<(Access, Option<Certificates>), StartError> {
     values.read_passwords()?;
-    Access::new(values).map_err(|error| StartError::Access(error.into()))
+    let access = Access::new(values).map_err(|error| StartError::Access(error.into()))?;
+    Ok((access, Certificates::load(values)?))
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    // Accepted sockets inherit both.
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    if address.ip().is_loopback() {
-        // Loopback has no congestion, and BBR's pacing costs CPU on every send. Where the host
-        // forbids the choice, its default serves as well.
-        _ = socket.set_tcp_congestion(b"reno");
-    }
-    // The kernel frees a killed server's ring, and with it the port, a moment after the process.
-    let given_up = Instant::now() + PORT_RELEASE;
-    while let Err(error) = socket.bind(&address.into()) {
-        if error.kind() != io::ErrorKind::AddrInUse || Instant::now() > given_up {
-            return Err(error);
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
-}
-
->>>>>>> bba0bbe (Add doctor, JSON logs, completions, tune, profile and packages)
 /// A store for each shard, or none for the memory engine.
 fn open_store(values: &Values) -> Result<Vec<ShardStore>, StorageError> {
     if values.engine == Engine::Memory {

@@ -6,8 +6,9 @@ use indicatif::HumanBytes;
 use rlimit::Resource;
 
 use super::Finding;
+use crate::listener::BACKLOG;
 use crate::reactor::Ring;
-use crate::server::{BACKLOG, read_access, ring_remedy};
+use crate::server::{read_credentials, ring_remedy};
 use crate::settings::{Values, machine};
 
 const OLDEST_KERNEL: [u32; 2] = [6, 1];
@@ -27,7 +28,7 @@ pub(super) fn examine(values: &Values) -> Vec<Finding> {
         cpus(values.cores),
     ];
     let mut findings = Vec::from(always);
-    if let Err(error) = read_access(&mut values.clone()) {
+    if let Err(error) = read_credentials(&mut values.clone()) {
         findings[0] = Finding::new("settings", "refused").fail_if(true, error);
     }
     let where_known = [memory(values.maxmemory), backlog(), clock(), governor()];
