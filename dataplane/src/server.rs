@@ -192,7 +192,7 @@ impl Drop for Server {
 /// the address.
 pub(crate) fn read_credentials(
     values: &mut Values,
-) -> Result<(Access, Option<Certificates>), StartError> {
+) -> Result<(Access, Option<Arc<Certificates>>), StartError> {
     values.read_passwords()?;
     let access = Access::new(values).map_err(|error| StartError::Access(error.into()))?;
     Ok((access, Certificates::load(values)?))
