@@ -6,6 +6,7 @@ use heatsink_engine::{OwnedKey, Shard};
 
 use crate::access::Actor;
 use crate::blocking::Waiters;
+use crate::cluster::replica::Replica;
 use crate::lease::Leases;
 use crate::memory::Account;
 use crate::node::Address;
@@ -61,6 +62,8 @@ pub struct Partition {
     pub leases: Leases,
     pub waiters: Waiters,
     pub readers: Readers,
+    /// Absent outside a cluster.
+    pub replica: Option<Box<Replica>>,
     /// They go out once everything that the shard has shown so far is committed.
     pub answers: Vec<Answer>,
     /// Messages about writes that a loan made for waiters. They go out with the answers.
@@ -82,6 +85,7 @@ impl Partition {
             leases: Leases::new(),
             waiters: Waiters::default(),
             readers: Readers::default(),
+            replica: None,
             answers: Vec::new(),
             publications: Vec::new(),
             account: Account::default(),

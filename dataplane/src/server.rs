@@ -104,6 +104,9 @@ impl Server {
         // Find out before touching the data folder.
         drop(Ring::new().map_err(StartError::Ring)?);
         let (membership, cluster) = Membership::join(&values, address)?.unzip();
+        if cluster.is_some() {
+            heatsink_engine::group_keys(heatsink_wire::bucket);
+        }
         let mut stores = open_store(&values)?.into_iter();
 
         let node = Arc::new(Node::new(values, address, certificates, access, cluster)?);

@@ -205,6 +205,14 @@ impl Hook {
         });
     }
 
+    /// Fires for the keys of interest that `is_gone`, as if they had been written.
+    pub fn fire_where(&mut self, is_gone: impl Fn(Key<'_>) -> bool) {
+        self.interests.retain(|interest| {
+            !is_gone(interest.key.key())
+                || interest.on(Event::Written, &mut self.broken, &mut self.copied)
+        });
+    }
+
     /// Holders let go of a tripwire without telling the shard, so look at the next few slots for
     /// those that nobody holds.
     pub fn tidy(&mut self, slots: usize) {

@@ -136,7 +136,7 @@ impl Journal {
     }
 
     #[inline]
-    fn touch(&mut self) {
+    pub fn touch(&mut self) {
         (self.latest, self.asked, self.gate) = (self.open, self.open, self.open);
     }
 

@@ -18,6 +18,7 @@ mod shard;
 mod size;
 pub mod storage;
 mod table;
+mod transfer;
 mod undo;
 
 pub use cache::{Backing, CacheStats, Wait};
@@ -25,12 +26,14 @@ pub use eviction::Scope;
 pub use feed::Change;
 pub use hook::{Claimant, Tripwire};
 pub use integer::parse_integer;
-pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB};
+pub use key::{DATABASES, Db, Key, OwnedKey, SYSTEM_DB, group_keys};
 pub use merge::{MergePolicy, MergeStats};
 pub use portable::{Assembly, Head, Piece};
 pub use row::{Millis, Row, Value};
 pub use shard::{
     Allotment, CURSOR_BITS, Captured, Compaction, Cursor, Expiry, OpenError, Shard, Use,
 };
+pub use shard::{Buckets, Copied, Progress, Shipment};
 pub use size::allocated;
 pub use table::{Position, Totals};
+pub use transfer::check_changes;

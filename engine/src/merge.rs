@@ -182,15 +182,21 @@ impl MergeQueue {
         self.stats.flushes += 1;
     }
 
-    /// Hands over each dirty key once, and forgets them.
-    pub fn drain(&mut self, mut each: impl FnMut(Db, Key<'_>, DirtyElements<'_>)) {
-        if self.rows.is_empty() {
-            return;
-        }
+    /// Visits each dirty key once.
+    #[inline]
+    pub fn each(&self, mut each: impl FnMut(Db, Key<'_>, DirtyElements<'_>)) {
         for row in &self.rows {
             let key = Key { bytes: &self.keys[row.key.clone()], hash: row.hash };
             each(row.db, key, DirtyElements { queue: self, next: row.element });
         }
+    }
+
+    /// Hands over each dirty key once, and forgets them.
+    pub fn drain(&mut self, each: impl FnMut(Db, Key<'_>, DirtyElements<'_>)) {
+        if self.rows.is_empty() {
+            return;
+        }
+        self.each(each);
         self.stats.rows_out += (self.rows.len() + self.elements.len()) as u64;
         std::mem::swap(&mut self.rows, &mut self.previous);
         self.rows.clear();

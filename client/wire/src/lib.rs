@@ -44,6 +44,6 @@ pub use handshake::{Answer, Hello, MAGIC, VERSION, Welcome};
 pub use reply::{Item, Message, Part, ReplyReader, write_reply_index};
 pub use request::{Args, Call, Calls, RequestBuilder, RequestFrame};
 pub use routing::{
-    BUCKETS, MAX_ZONE_KEY_LEN, RoutingTable, SLOTS, bucket, core_of, hash_tag, slot,
+    BUCKETS, MAX_ZONE_KEY_LEN, RoutingTable, SLOTS, bucket, bucket_of_slot, core_of, hash_tag, slot,
 };
 pub use table::{Learner, MAX_NODES, MAX_REPLICAS, Member, NodeId, Placement, Table};

@@ -26,7 +26,13 @@ pub fn slot(key: &[u8]) -> u16 {
 /// The bucket of a key.
 #[inline]
 pub fn bucket(key: &[u8]) -> u16 {
-    slot(key) / (SLOTS / BUCKETS) as u16
+    bucket_of_slot(slot(key))
+}
+
+/// The bucket that a slot is in.
+#[inline]
+pub fn bucket_of_slot(slot: u16) -> u16 {
+    slot / (SLOTS / BUCKETS) as u16
 }
 
 /// The core that owns `bucket` on a node with `cores` cores.

@@ -36,7 +36,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use heatsink_engine::collection::Kind;
-use heatsink_engine::{Claimant, OwnedKey};
+use heatsink_engine::{Claimant, Key, OwnedKey};
 
 use crate::commands::{Call, CommandError, Outcome, View};
 use crate::partition::{Answer, Partition};
@@ -160,6 +160,15 @@ impl Partition {
     pub fn time_out_waiters(&mut self, now: Instant) {
         while let Some(number) = self.waiters.overdue(now) {
             self.dismiss(number, Reply::nil_array);
+        }
+    }
+
+    /// Ends the waits for whose first key `error` gives one.
+    pub fn dismiss_where(&mut self, error: impl Fn(Key<'_>) -> Option<CommandError>) {
+        let ended =
+            self.waiters.all().filter_map(|it| Some((it.number, error(it.keys[0].1.key())?)));
+        for (number, error) in ended.collect::<Vec<_>>() {
+            self.dismiss(number, |reply| reply.error(error));
         }
     }
 

@@ -168,6 +168,10 @@ impl Waiters {
         self.by_deadline.first().filter(|it| it.0 <= now).map(|it| it.1)
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &Waiter> {
+        self.by_number.values().map(|it| &*it.1)
+    }
+
     pub(super) fn of_client(&self, client: u64) -> Option<u64> {
         self.by_client.range((client, 0)..=(client, u64::MAX)).next().map(|it| it.1)
     }

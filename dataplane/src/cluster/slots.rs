@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::net::SocketAddr;
 
-use heatsink_wire::{bucket, slot};
+use heatsink_wire::{bucket_of_slot, slot};
 
 use super::Table;
 use crate::commands::{Call, CommandError, Outcome};
@@ -25,11 +25,14 @@ impl Display for Endpoint {
 /// The answer to a request for `key` that has not run, on a node that is not the key's primary.
 #[cold]
 pub fn redirect(table: &Table, key: &[u8]) -> CommandError {
-    match table.primary(bucket(key)) {
-        Some(primary) if primary.up => CommandError::Coded(
-            "MOVED",
-            format!("{} {}", slot(key), Endpoint(primary.address)).into(),
-        ),
+    redirect_slot(table, slot(key))
+}
+
+pub fn redirect_slot(table: &Table, slot: u16) -> CommandError {
+    match table.primary(bucket_of_slot(slot)) {
+        Some(primary) if primary.up => {
+            CommandError::Coded("MOVED", format!("{slot} {}", Endpoint(primary.address)).into())
+        }
         Some(_) => CommandError::Coded("CLUSTERDOWN", "The cluster is down".into()),
         None => CommandError::Coded("CLUSTERDOWN", "Hash slot not served".into()),
     }

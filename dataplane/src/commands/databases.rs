@@ -26,6 +26,7 @@ pub const COMMANDS: &[Command] = &[
 const TYPE_NAMES: [&str; 6] = ["string", "list", "set", "zset", "hash", "stream"];
 
 fn dbsize(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
+    view.check_all_served(false)?;
     let db = view.db;
     let (shards, mut idle) = view.shards_and_idle();
     reply.count(shards.into_iter().map(|shard| shard.count(db, &mut idle) as usize).sum());
@@ -66,6 +67,7 @@ impl Found {
 }
 
 fn keys(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    view.check_all_served(false)?;
     let (db, pattern, mut found) = (view.db, parse::pattern(&call.args[1])?, Found::default());
     let (shards, mut idle) = view.shards_and_idle();
     for shard in shards {
@@ -77,6 +79,7 @@ fn keys(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 /// A cursor is a shard's number above a position in that shard. That keeps it far below 2^53,
 /// for clients that hold it in a double.
 fn scan(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    view.check_all_served(false)?;
     let (cursor, mut kind) = (scan::cursor(&call.args[1])?, None);
     let (pattern, mut count) = scan::options(Options::new(call.args, 2), |keyword, options| {
         if keyword == "type" {
@@ -109,6 +112,7 @@ fn scan(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn randomkey(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
+    view.check_all_served(false)?;
     let db = view.db;
     let (mut shards, mut idle) = view.shards_and_idle();
     let sizes: Vec<_> = shards.iter_mut().map(|shard| shard.census(db).keys).collect();
@@ -147,6 +151,7 @@ fn flush(
     if call.args.len() > 2 || !call.args.from(1).all(is_mode) {
         return Err(CommandError::Syntax);
     }
+    view.check_all_served(true)?;
     view.shards().for_each(|shard| databases.clone().for_each(|db| shard.clear(db)));
     view.invalidate_all();
     reply.ok();

@@ -270,9 +270,20 @@ fn errorstats(view: &mut View<'_>, out: &mut Report) {
     }
 }
 
-fn replication(_: &mut View<'_>, out: &mut Report) {
+fn replication(view: &mut View<'_>, out: &mut Report) {
     out.field("role", "master");
     out.field("connected_slaves", 0);
+    if view.node.cluster.is_some() {
+        let all = view.node.doors.summary();
+        out.field("repl_buckets_led", all.leading);
+        out.field("repl_buckets_waiting", all.waiting);
+        out.field("repl_buckets_followed", all.following);
+        out.field("repl_copies_owed", all.copies_owed);
+        out.field("repl_copies_sent", all.copies_sent);
+        out.field("repl_sent_bytes", all.sent_bytes);
+        out.field("repl_lag_bytes", all.lag_bytes);
+        out.field("repl_lag_us", all.lag.as_micros());
+    }
 }
 
 fn cpu(_: &mut View<'_>, out: &mut Report) {
@@ -294,7 +305,8 @@ fn heatsink(view: &mut View<'_>, out: &mut Report) {
     out.counters(view, HEATSINK_COUNTERS);
     // Only a cluster has other nodes to spread hot reads over.
     out.field("hotzone_hits", 0);
-    out.field("resident_keys", over_shards(view, |it| it.data.usage().keys as u64));
+    let resident = |it: &Partition| (0..DATABASES).map(|db| it.data.usage_of(db).keys as u64).sum();
+    out.field("resident_keys", over_shards(view, resident));
     out.field("partial_shards", over_shards(view, |it| it.data.is_partial().into()));
     let estimates =
         |it: &Partition| (0..DATABASES).any(|db| !it.data.known_census(db).exact).into();

@@ -178,7 +178,7 @@ impl View<'_> {
     }
 
     /// Says that whole databases have changed, in a view of all shards.
-    pub(super) fn invalidate_all(&mut self) {
+    pub fn invalidate_all(&mut self) {
         self.partitions.iter_mut().flatten().for_each(|it| it.readers = Readers::default());
         self.node.invalidate_all(&mut self.tally.publications);
     }

@@ -100,10 +100,10 @@ fn check_timeout(text: &[u8]) -> Outcome {
 }
 
 /// No replica can ever acknowledge, so there is nothing to wait for.
-fn wait(_: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+fn wait(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     parse::int(&call.args[1])?;
     check_timeout(&call.args[2])?;
-    reply.int(0);
+    reply.count(cx.view.fewest_backups());
     Ok(())
 }
 
@@ -121,6 +121,6 @@ fn waitaof(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome 
     }
     reply.array(2);
     reply.int(durable.into());
-    reply.int(0);
+    reply.count(if durable { cx.view.fewest_backups() } else { 0 });
     Ok(())
 }

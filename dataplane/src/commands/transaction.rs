@@ -75,6 +75,10 @@ pub(super) fn refuse(
 ) {
     if table::find(call.args).is_some_and(|command| command.name == "exec") {
         session.end_transaction();
+        // Cluster clients repeat the transaction, if they can see why they should.
+        if let CommandError::Coded("MOVED" | "CLUSTERDOWN", _) = error {
+            return reply.error(error);
+        }
         let text = error.to_string();
         let cause = text.strip_prefix("ERR ").unwrap_or(&text);
         return reply.error(format_args!("EXECABORT Transaction discarded because of: {cause}"));

@@ -80,6 +80,8 @@ pub struct Tally {
     /// The count of requests, and the time, when the last timed command of this batch ended.
     pub last_timed: Option<(u64, Instant)>,
     pub tracking_room: Room,
+    /// What other nodes have sent in this turn.
+    pub frame_pieces: Vec<super::replication::FramePiece>,
 }
 
 impl Tally {
@@ -99,6 +101,7 @@ impl Tally {
             key_limit: usize::MAX,
             last_timed: None,
             tracking_room: Room::default(),
+            frame_pieces: Vec::new(),
         }
     }
 

@@ -78,6 +78,11 @@ impl Leases {
         (self.flights.len(), self.parties.len() - self.flights.len())
     }
 
+    /// The keys that are being loaded.
+    pub fn keys(&self) -> Vec<Arc<OwnedKey>> {
+        self.flights.keys().cloned().collect()
+    }
+
     pub fn is_loading(&self, key: &OwnedKey) -> bool {
         self.flights.contains_key(key)
     }

@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use heatsink_engine::MergePolicy;
-use heatsink_engine::storage::Seq;
+use heatsink_engine::storage::{Log, Seq};
 
 use super::Reactor;
 use super::connection::{Connection, Phase, Unit};
 use super::mail::Mail;
-use crate::node::Core;
 use crate::protocol::Reply;
 use crate::pubsub::Publication;
 use crate::shard_set::ShardSet;
@@ -123,13 +122,16 @@ impl Reactor {
 
     /// Moves the watermark, and releases what it has passed.
     pub(super) fn commit(&mut self) {
-        let Some(log) = &mut self.log else { return };
         let mut voters = ShardSet::default();
-        let committed = log.commit(|shard| voters.insert(shard.into()));
-        if let Some(failure) = log.failure() {
+        let logged = self.log.as_mut().map(|log| log.commit(|shard| voters.insert(shard.into())));
+        if let Some(failure) = self.log.as_ref().and_then(Log::failure) {
             return self.node.fail(failure);
         }
         self.wake_all(voters);
+        let committed = match logged {
+            _ if self.node.cluster.is_some() => self.replicated(logged),
+            logged => logged.unwrap_or(0),
+        };
         if std::mem::replace(&mut self.committed, committed) == committed {
             return;
         }
@@ -153,8 +155,8 @@ impl Reactor {
     /// When the waiting writes should be flushed. While the log has no room they go on merging.
     #[inline]
     pub(super) fn flush_deadline(&self) -> Option<Instant> {
-        let log = self.log.as_ref()?;
-        self.own[0].as_ref()?.data.flush_deadline(self.now).filter(|_| log.has_room())
+        let deadline = self.own[0].as_ref()?.data.flush_deadline(self.now);
+        deadline.filter(|_| self.log.as_ref().is_none_or(Log::has_room))
     }
 
     #[inline]
@@ -175,37 +177,51 @@ impl Reactor {
 
     /// Flushes a write that has nothing to merge with, unless the log is busy anyway.
     pub(super) fn flush_if_lone(&mut self) {
-        if self.log.as_ref().is_some_and(|log| log.is_idle() && log.has_room())
+        if self.log.as_ref().is_none_or(|log| log.is_idle() && log.has_room())
             && self.own[0].as_ref().is_some_and(|partition| partition.data.has_lone_write())
         {
             self.flush();
         }
     }
 
-    fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         // What waits may be half of a script's writes.
         if self.node.is_halted() {
             return;
         }
-        let (Some(log), Some(partition)) = (&mut self.log, &mut self.own[0]) else { return };
-        let records = partition.data.flush(self.now).expect("a shard with a log is durable");
-        while let Some(write) = log.next_write(records) {
+        let Some(partition) = &mut self.own[0] else { return };
+        let records = partition.data.flush(self.now).expect("only a journal has writes that wait");
+        while let Some(write) = self.log.as_mut().and_then(|log| log.next_write(records)) {
             self.pacer.logged(write.bytes().len());
             self.ring.write(write);
         }
         self.urgent = true;
+        if self.node.cluster.is_some() {
+            self.ship_flushed();
+        }
+    }
+
+    /// Whether the shard's writes come faster than its log and its tree take them.
+    pub(super) fn storage_is_behind(&mut self) -> bool {
+        let (Some(space), Some(partition)) = (self.node.space.get(), &self.own[0]) else {
+            return false;
+        };
+        let tree = &self.node.cores[self.core].tree;
+        let pause_after = |bytes| tree.get().map_or(Duration::ZERO, |it| it.pause_after(bytes));
+        self.pacer.is_paused(self.now, pause_after)
+            || partition.data.backlog_bytes() > space.backlog_limit()
+            || partition.data.lacks_memory()
     }
 
     /// Tells the other cores whether this shard takes writes, and learns which of theirs do.
     pub(super) fn follow_congestion(&mut self) {
-        let Some(space) = self.node.space.get() else { return };
+        if self.log.is_none() && self.node.cluster.is_none() {
+            return;
+        }
         let cores = self.node.cores.len();
-        if let Some(partition) = &self.own[0] {
-            let congested = partition.data.backlog_bytes() > space.backlog_limit()
-                || partition.data.lacks_memory();
-            let Core { tree, congested: flag, .. } = &self.node.cores[self.core];
-            let pause_after = |bytes| tree.get().map_or(Duration::ZERO, |it| it.pause_after(bytes));
-            let congested = self.pacer.is_paused(self.now, pause_after) || congested;
+        if self.own[0].is_some() {
+            let congested = self.storage_is_behind() || self.followers_are_behind();
+            let flag = &self.node.cores[self.core].congested;
             if flag.load(SeqCst) != congested {
                 flag.store(congested, SeqCst);
                 if congested {

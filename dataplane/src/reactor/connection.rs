@@ -228,7 +228,7 @@ impl Connection {
     #[inline]
     pub fn update_card(&self, last: Option<&Call<'_>>, now: Millis) {
         let mut details = self.session.update_card();
-        details.parked = self.parked > 0;
+        details.parked = self.parked > 0 && self.session.peer.is_none();
         if let Some(call) = last {
             (details.last_command, details.last_active) = (call.name(), now);
         }

@@ -54,6 +54,11 @@ impl Loans {
         self.current.is_none() && !self.is_busy && !self.next.shards.is_empty()
     }
 
+    /// Whether a script that runs in a loan may be giving this turn.
+    pub fn is_running(&self) -> bool {
+        self.is_busy
+    }
+
     /// Adds to the next loan what the waiters of the partition's stalled keys need.
     #[inline]
     pub fn want_for(&mut self, partition: &mut Partition) {
@@ -201,6 +206,7 @@ impl Reactor {
         }
         self.do_chores();
         self.receive_rows();
+        self.replicate();
         self.upkeep_if_due();
         self.trim_cache();
         // While loans follow each other without a gap, no turn starts or ends with the shard here.

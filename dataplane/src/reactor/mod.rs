@@ -17,6 +17,7 @@ mod outbox;
 mod pacing;
 mod part;
 mod pool;
+mod replication;
 mod rest;
 mod ring;
 mod room;
@@ -85,6 +86,7 @@ pub struct Reactor {
     guard: guard::Guard,
     handshakes: secured::Handshakes,
     links: link::Links,
+    replication: replication::Replication,
 
     /// The core's shard, unless it is lent.
     own: [Option<Box<Partition>>; 1],
@@ -162,7 +164,8 @@ impl Reactor {
             guard: guard::Guard::default(),
             handshakes: secured::Handshakes::default(),
             links: link::Links::default(),
-            own: [Some(Partition::numbered(core, shard))],
+            replication: replication::Replication::default(),
+            own: [Some(replication::partition(shard, &node, core))],
             copies: Copies::new(),
             chores: Vec::new(),
             order: order::Order::new(cursor),
@@ -240,6 +243,7 @@ impl Reactor {
         self.turn_started = self.now;
         self.keep_time();
         self.follow_room();
+        self.follow_leases();
         self.commit();
         self.read_mail();
         self.catch_up();
@@ -266,6 +270,7 @@ impl Reactor {
         self.served = ready;
 
         self.publish_draft();
+        self.replicate();
         self.ask_for_loan();
         self.fetch_copies();
         self.publish_messages();

@@ -6,9 +6,9 @@ use heatsink_engine::Db;
 
 use super::connection::OUTPUT_PAUSE_BYTES;
 use super::pool::Reusable;
-use crate::commands::{Call, PREFETCH, Ran, Resolved, Route, Run, View};
+use crate::commands::{Call, CommandError, PREFETCH, Ran, Resolved, Route, Run, View};
 use crate::partition::Caller;
-use crate::protocol::{Batch, Mark, Reply};
+use crate::protocol::{Batch, Mark, Protocol, Reply};
 
 /// The requests of one connection.
 pub struct Group {
@@ -66,6 +66,14 @@ impl Results {
         self.endings.resize(end, *self.endings.last().expect("one has run"));
     }
 
+    #[cold]
+    fn refuse(&mut self, protocol: Protocol, error: &CommandError) {
+        self.reply.protocol = protocol;
+        self.reply.error(error);
+        let mark = self.reply.mark();
+        self.endings.push(Ending { mark, number: 0, ran: Ran::Replied, put_off: false });
+    }
+
     fn put_off(&mut self) {
         let mark = self.reply.mark();
         self.endings.push(Ending { mark, number: 0, ran: Ran::Replied, put_off: true });
@@ -106,6 +114,7 @@ impl Part {
         let Self { batch, groups, results, .. } = self;
         let mut ahead =
             groups.iter().flat_map(|group| group.requests.clone().map(|at| (group.db, at)));
+        let lease_time = view.lease_time();
         for group in groups.iter() {
             (view.db, view.caller) = (group.db, group.caller);
             let pause_at = results.reply.size() + OUTPUT_PAUSE_BYTES;
@@ -128,6 +137,12 @@ impl Part {
                     && batch.note(index).route != Route::Pieces
                 {
                     results.put_off();
+                    continue;
+                }
+                if let Some(now) = lease_time
+                    && let Err(error) = view.check_served(&Call::of(batch, index), now)
+                {
+                    results.refuse(group.caller.protocol, &error);
                     continue;
                 }
                 view.caller.request = batch.id(index);

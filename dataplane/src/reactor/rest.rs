@@ -65,6 +65,7 @@ impl Reactor {
         let shard = self.own[0].as_ref();
         let deadlines = [
             self.flush_deadline(),
+            self.replication_deadline(),
             shard.and(self.pacer.deadline()),
             shard.and_then(|partition| partition.leases.deadline()),
             shard.and_then(|partition| partition.waiters.deadline()),

@@ -7,6 +7,7 @@ use heatsink_engine::{Key, Tripwire};
 
 use super::Reactor;
 use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
+use super::replication::Hindrance;
 use crate::access::MAX_GUEST_REQUEST_BYTES;
 use crate::commands::{
     Admission, Call, Context, Effect, PREFETCH, Ran, Recent, Resolved, Route, View,
@@ -169,6 +170,7 @@ impl Reactor {
                 let before = inbox.next;
                 if before >= allowed {
                     allowed = connection.session.allowed_until(&inbox.batch, before, prefetched);
+                    allowed = self.first_at_door(inbox, allowed);
                 }
                 self.run_plain(connection, inbox, allowed, room, &mut unit.reply);
                 self.run_copied(connection, inbox, allowed, room, &mut unit.reply);
@@ -359,6 +361,13 @@ impl Reactor {
         {
             admission = Admission::Refuse(error);
         }
+        if self.node.cluster.is_some() && !matches!(admission, Admission::Deny(_)) {
+            match self.hindrance(call, &connection.session) {
+                None => {}
+                Some(Hindrance::Refuse(error)) => admission = Admission::Refuse(error),
+                Some(Hindrance::Wait) => return Err(self.throttle(connection)),
+            }
+        }
         if connection.session.subscriptions.total() > 0
             && matches!(admission, Admission::Run)
             && !std::mem::take(&mut connection.session.drained)
@@ -383,9 +392,7 @@ impl Reactor {
         let session = &mut connection.session;
         let writes = call.writes(session);
         if (writes && self.congested.meets(needed)) || (is_stalled && !needed.is_empty()) {
-            connection.throttled = true;
-            self.throttled.push(connection.address);
-            return Err(Stop::Done);
+            return Err(self.throttle(connection));
         }
         let elsewhere = match call.resolved.route {
             Route::Shard(shard) if runs_script && needed != ShardSet::only(shard.into()) => {
@@ -430,6 +437,12 @@ impl Reactor {
             self.follow_settings();
         }
         Ok(())
+    }
+
+    fn throttle(&mut self, connection: &mut Connection) -> Stop {
+        connection.throttled = true;
+        self.throttled.push(connection.address);
+        Stop::Done
     }
 
     /// The tripwire of a copy that shows the key as it is now.

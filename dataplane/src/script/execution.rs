@@ -322,7 +322,7 @@ impl Execution<'_, '_> {
         let (declared, keys) = (self.call.slot(), call.resolved.command.keys);
         let mut slots = keys.positions(call.args).map(|at| heatsink_wire::slot(call.args.at(at)));
         if slots.all(|slot| Some(slot) == declared) {
-            None
+            self.view.lacks_replicas_for(call).then_some(crate::commands::replication::NO_REPLICAS)
         } else if declared.is_some() {
             Some("ERR Script attempted to access keys that do not hash to the same slot")
         } else {

@@ -67,6 +67,8 @@ pub(crate) struct Shelf {
     /// Changes when the database is cleared or swapped, which voids the reads under way.
     pub era: u64,
     pub absent: Absences,
+    /// The buckets that have been cleared in a record that the tree may not have yet.
+    pub emptied: BTreeMap<u16, Seq>,
     /// The keys that are on disk only.
     pub hidden: Count,
     /// `hidden` is an estimate, because keys were written or dropped unseen.
@@ -156,6 +158,12 @@ pub(crate) enum Outcome {
         deadlines: Vec<(u16, Millis)>,
         next: Option<Place>,
         rest: Millis,
+    },
+    /// The next rows of a bucket that is being copied, and where that goes on.
+    Copied {
+        keys: Vec<OwnedKey>,
+        parcel: Parcel,
+        next: Option<Place>,
     },
     /// `None` if no checkpoint could be made.
     Counted(Option<Count>, Millis),
@@ -292,6 +300,14 @@ impl Cache {
     #[inline]
     pub fn shelf(&mut self, db: Db) -> &mut Shelf {
         &mut self.shelves[usize::from(db)]
+    }
+
+    /// Whether a key without a row is known to be absent, whatever the tree says.
+    #[inline]
+    pub fn knows_absence(&self, db: Db, key: Key<'_>) -> bool {
+        let Shelf { absent, emptied, .. } = &self.shelves[usize::from(db)];
+        absent.has(key)
+            || (!emptied.is_empty() && emptied.contains_key(&key.bucket(self.source.bucket_of)))
     }
 
     /// The last record whose rows may leave memory.

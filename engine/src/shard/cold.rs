@@ -103,7 +103,7 @@ impl Shard {
     pub fn knows(&self, db: Db, key: Key<'_>) -> bool {
         !self.is_partial_in(db)
             || self.tables[usize::from(db)].find(key).is_some()
-            || self.cache.as_ref().is_some_and(|it| it.shelves[usize::from(db)].absent.has(key))
+            || self.cache.as_ref().is_some_and(|it| it.knows_absence(db, key))
     }
 
     /// What the cache has done since the start.
@@ -205,6 +205,7 @@ impl Shard {
             Outcome::Swept { expired, deadlines, next, rest } if is_current => {
                 self.swept(db, expired, &deadlines, next, rest);
             }
+            Outcome::Copied { keys, parcel, next } => self.read_for_copy(job, keys, parcel, next),
             Outcome::Warmed { .. } | Outcome::Swept { .. } => {}
             Outcome::Failed => return self.withhold_replies(),
         }

@@ -39,7 +39,7 @@ impl Shard {
     /// was. One call is short, so it may free less, or nothing, although [`Shard::has_any`].
     /// A durable shard only drops rows that its tree has, and loses no key.
     pub fn evict(&mut self, scope: Scope, bytes: usize) -> usize {
-        if self.journal.is_some() {
+        if self.journal.is_some() && !self.ledger.as_ref().is_some_and(|it| it.is_volatile) {
             return self.drop_for_quota(scope, bytes);
         }
         let gone = |shard: &mut Self, db, row: Row| {
@@ -48,10 +48,13 @@ impl Shard {
             shard.hook.fire(db, key, Event::Expired);
             shard.hook.feed.note(db, key, Change::Evicted);
             shard.evictor.evicted += 1;
+            shard.journal.iter_mut().for_each(|journal| journal.removed(db, key, &row));
             shard.capture.iter_mut().for_each(|capture| capture.removed(db, &row));
             shard.discard(db, row);
         };
-        let freed = self.evict_rows(scope, bytes, |_, _| true, gone);
+        // In a cluster, a key's primary evicts it for all.
+        let active = self.active();
+        let freed = self.evict_rows(scope, bytes, |_, row| active.has(row.key()), gone);
         self.bound_capture();
         self.garbage.free_some();
         freed

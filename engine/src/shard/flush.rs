@@ -70,6 +70,9 @@ impl Shard {
     /// Ends the open log record. With a `transaction`, the record commits only together with the
     /// other participants' records.
     pub fn seal(&mut self, transaction: Option<Arc<Transaction>>) {
+        if self.ledger.is_some() {
+            self.close_accounts();
+        }
         self.log_census();
         if let Some(journal) = &mut self.journal {
             journal.seal(&mut self.tables, transaction);

@@ -1,12 +1,15 @@
 //! One shard's data, and the operations that commands are made of.
 
+mod buckets;
 mod capture;
 mod census;
 mod cold;
 mod collections;
 mod compact;
+mod copying;
 mod evict;
 mod flush;
+mod ledger;
 mod survey;
 mod trim;
 mod undo;
@@ -16,6 +19,8 @@ mod walks;
 pub use capture::Captured;
 pub use cold::{OpenError, Use};
 pub use compact::Compaction;
+pub use copying::Copied;
+pub use ledger::{Buckets, Progress, Shipment};
 pub use survey::{CURSOR_BITS, Cursor};
 pub use trim::Allotment;
 
@@ -72,6 +77,9 @@ pub struct Shard {
     swapped: Option<u32>,
     undo: UndoLog,
     capture: Option<Box<capture::Capture>>,
+    /// Absent outside a cluster.
+    ledger: Option<Box<ledger::Ledger>>,
+    copying: Option<Box<copying::Copying>>,
 }
 
 impl Shard {
@@ -136,7 +144,8 @@ impl Shard {
     /// through the stack, and wait there for its earlier stores to reach the cache.
     #[cold]
     fn expire(&mut self, db: Db, bytes: &[u8], hash: u64, slot: Slot) -> bool {
-        self.unasked(|shard| shard.expire_row(db, Key { bytes, hash }, slot, usize::MAX)).0
+        self.spared()(self.tables[usize::from(db)].row(slot))
+            || self.unasked(|shard| shard.expire_row(db, Key { bytes, hash }, slot, usize::MAX)).0
     }
 
     /// Removes at most `limit` parts one by one, and also returns how many that was.
@@ -366,6 +375,9 @@ impl Shard {
     /// Deletes every key of a database.
     pub fn clear(&mut self, db: Db) {
         self.fire_all(db, [db; 2]);
+        if self.ledger.is_some() {
+            return self.clear_led(db);
+        }
         if let Some(journal) = &mut self.journal {
             journal.reshape(&mut self.tables, |records| records.clear(db));
         }

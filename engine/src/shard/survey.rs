@@ -32,8 +32,8 @@ const STEP_KEYS: usize = 4096;
 const STEP_BYTES: usize = 4 << 20;
 
 /// What the tree says of a key.
-struct Listed {
-    key: Box<[u8]>,
+pub(super) struct Listed {
+    pub key: Box<[u8]>,
     kind: u8,
     deadline: Option<Millis>,
 }
@@ -74,7 +74,7 @@ impl Shard {
     }
 
     /// Visits the keys that are on disk only, expired or not, until `visit` returns false.
-    fn each_hidden(
+    pub(super) fn each_hidden(
         &mut self,
         db: Db,
         from: Place,
@@ -94,7 +94,9 @@ impl Shard {
 
     /// The keys of a database, with those that have expired and are not yet removed.
     pub fn count(&mut self, db: Db, idle: &mut dyn FnMut()) -> u64 {
-        if !self.census(db).exact {
+        if self.ledger.is_some() {
+            return self.count_led(db, idle);
+        } else if !self.census(db).exact {
             let mut hidden = Count::default();
             self.each_hidden(db, Place::default(), idle, |listed| {
                 hidden.add(1, listed.deadline);
@@ -112,7 +114,8 @@ impl Shard {
         idle: &mut dyn FnMut(),
         mut visit: impl FnMut(&[u8]) -> bool,
     ) {
-        let now = self.now;
+        let (now, led) = (self.now, self.led());
+        let mut visit = |key: &[u8]| !led.has(key) || visit(key);
         if self.rows(db).all(|row| visit(row.key())) {
             self.each_hidden(db, Place::default(), idle, |it| it.is_expired(now) || visit(&it.key));
         }
@@ -120,6 +123,9 @@ impl Shard {
 
     /// A live key of a database, chosen at random.
     pub fn random_key(&mut self, db: Db, idle: &mut dyn FnMut()) -> Option<Vec<u8>> {
+        if self.ledger.is_some() {
+            return self.random_led(db, idle);
+        }
         let (keys, resident) = (self.census(db).keys, self.tables[usize::from(db)].totals().keys);
         let mut hidden = None;
         if self.is_partial_in(db) && fastrand::u64(..=keys) >= resident as u64 {
@@ -162,6 +168,8 @@ impl Shard {
         idle: &mut dyn FnMut(),
         visit: Visit<'_>,
     ) -> Option<Cursor> {
+        let led = self.led();
+        let visit = &mut |key: &[u8], kind| _ = led.has(key).then(|| visit(key, kind));
         let (stage, at) = (cursor >> Position::BITS, cursor as Position);
         let cursor = |stage: u64, at: u32| stage << Position::BITS | u64::from(at);
         if self.cache.is_none() || (stage == WHOLE && !self.is_partial_in(db)) {

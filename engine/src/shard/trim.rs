@@ -87,8 +87,13 @@ impl Shard {
     }
 
     /// Drops rows that were last written up to the record `horizon`.
-    fn drop_rows(&mut self, scope: Scope, bytes: usize, horizon: Seq) -> usize {
+    fn drop_rows(&mut self, scope: Scope, bytes: usize, mut horizon: Seq) -> usize {
         let Some(open) = self.journal.as_ref().map(|journal| journal.open()) else { return 0 };
+        if let (Some(ledger), Some(cache)) = (&self.ledger, &mut self.cache) {
+            cache.shelves.iter_mut().for_each(|it| it.emptied.retain(|_, seq| *seq > horizon));
+            // A row that is read back has no stamp, so its reader would not wait for the backups.
+            horizon = horizon.min(ledger.committed);
+        }
         let may_go = |_, row: &Row| record_of(row.stamp(), open) <= horizon;
         self.evict_rows(scope, bytes, may_go, |shard, db, row| {
             shard.hide(db, &row);
@@ -145,6 +150,8 @@ impl Shard {
         let Some(cache) = &mut self.cache else { return };
         cache.source.forget_checkpointed_swaps();
         // Compaction must not drop what a resident row is still counted for.
+        let now =
+            now.saturating_sub(self.ledger.as_ref().map_or(0, |_| super::ledger::GRACE_MILLIS));
         let clock = self.tables.iter().fold(now, |clock, table| clock.min(table.soonest()));
         cache.source.tree.set_clock(clock);
         let is_giant = |key: &OwnedKey| {

@@ -135,6 +135,7 @@ impl Shard {
 
     fn expire_some(&mut self) -> (usize, usize) {
         let (mut looked_at, mut expired, mut parts, mut overdue) = (0, 0, 0, Vec::new());
+        let is_spared = self.spared();
         for _ in 0..self.tables.len() {
             let db = self.sweep;
             self.sweep = (db + 1) % self.tables.len() as u16;
@@ -142,7 +143,7 @@ impl Shard {
             while looked_at < STEP_ROWS
                 && let Some(segment) = table.next_due(self.now)
             {
-                looked_at += table.expire(segment, self.now, &mut overdue, |row| {
+                looked_at += table.expire(segment, self.now, &is_spared, &mut overdue, |row| {
                     let key = Key::new(row.key());
                     self.hook.fire(db, key, Event::Expired);
                     self.hook.feed.note(db, key, Change::Expired);

@@ -55,7 +55,12 @@ impl Shard {
         }
     }
 
-    fn admit_unknown(&mut self, db: Db, parcel: Parcel, then: impl Fn(&mut Self, Key<'_>)) {
+    pub(super) fn admit_unknown(
+        &mut self,
+        db: Db,
+        parcel: Parcel,
+        then: impl Fn(&mut Self, Key<'_>),
+    ) {
         let mut name = Vec::new();
         let mut rows = parcel.into_rows().flatten().map(|row| (Key::new(row.key()).hash, row));
         let mut window = Vec::with_capacity(32);

@@ -39,6 +39,7 @@ pub use error::{Result, StorageError};
 pub use handle::{TreeHandle, TreeStats};
 pub use log::{Log, MAX_WRITES_IN_FLIGHT, Write};
 pub use meter::Meter;
+pub use os::boot_time;
 pub use probe::{SyncTimes, time_syncs};
 pub use records::{Elements, Records};
 pub use restore::{Restoration, RestoreError};

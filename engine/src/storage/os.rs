@@ -73,3 +73,13 @@ pub(super) fn open_files_limit() -> usize {
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
     usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
 }
+
+/// The time since the machine started. Unlike the monotonic clock, it counts through suspension.
+#[inline]
+pub fn boot_time() -> std::time::Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills in `time`.
+    check(unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut time) })
+        .expect("every kernel with io_uring has this clock");
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

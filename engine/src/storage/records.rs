@@ -181,6 +181,17 @@ impl Records {
         self.open_start - self.sealed_start
     }
 
+    /// Forgets the records, which must all be sealed, for a shard that has no log.
+    pub fn discard(&mut self) {
+        assert_eq!(self.open_bytes(), 0, "the open record has effects");
+        if self.buffer.capacity() > 1 << 20 {
+            self.buffer = Aligned::with_capacity(BLOCK);
+        }
+        self.buffer.resize(BatchHeader::LEN + RecordHeader::LEN);
+        (self.sealed_start, self.open_start) = (BatchHeader::LEN, BatchHeader::LEN);
+        self.sealed.clear();
+    }
+
     /// Takes up to `limit` sealed bytes, behind room for a batch header, in exchange for `spare`.
     /// Also returns the last record now wholly taken, and passes on the transactions up to it.
     pub(super) fn take(

@@ -4,7 +4,11 @@
 //! Segments cover contiguous ranges of a row's *position*, 32 bits of its hash, which gives a
 //! scan an order that no split disturbs.
 
+mod buckets;
+
 use hashbrown::HashTable;
+
+pub(crate) use buckets::positions_of;
 
 use crate::eviction::{Queues, is_huge};
 use crate::key::Key;
@@ -102,6 +106,8 @@ pub(crate) struct Table {
     sweep: usize,
     /// Absent until something is evicted.
     pub queues: Option<Box<Queues>>,
+    /// Absent until the rows are counted by bucket.
+    tally: Option<Box<buckets::Tally>>,
 }
 
 impl Default for Table {
@@ -116,6 +122,7 @@ impl Default for Table {
             soonest: Millis::MAX,
             sweep: 0,
             queues: None,
+            tally: None,
         }
     }
 }
@@ -273,6 +280,7 @@ impl Table {
             self.end_probation(overdue);
         }
         self.totals.add(&row);
+        self.tally.iter_mut().for_each(|tally| tally.add(&row, 1));
         self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
         let segment = self.segment_of(position);
         let index = self.segments[segment].insert(hash, row);
@@ -287,6 +295,7 @@ impl Table {
         let (row, _) = entry.remove();
         segment.shrink_if_sparse(&mut self.totals);
         self.totals.subtract(&row);
+        self.tally.iter_mut().for_each(|tally| tally.add(&row, -1));
         self.reset_if_empty();
         row
     }
@@ -306,7 +315,8 @@ impl Table {
         let (len, slots) = (rows.len(), rows.num_buckets());
         // Keys chosen to share a position would double the directory at every split. Their
         // segment grows like any hash table instead.
-        let lopsided = *depth == self.depth && self.directory.len() > 64 * self.segments.len();
+        let longest = (64 + 4 * (crate::key::groups() - 1)) * self.segments.len();
+        let lopsided = *depth == self.depth && self.directory.len() > longest;
         if len < slots * 13 / 16 && slots > 16 {
             // It is full only of the marks that removed rows leave.
             self.segments[segment].resize(slots * 7 / 8, &mut self.totals);
@@ -361,25 +371,36 @@ impl Table {
     /// Visits about `count` rows from `from` on, and returns where to go on, unless that is the end.
     pub fn scan<'a>(
         &'a self,
+        from: Position,
+        count: usize,
+        visit: impl FnMut(&'a Row),
+    ) -> Option<Position> {
+        self.scan_through(from, Position::MAX, count, visit)
+    }
+
+    /// The same, with the end at `end`.
+    pub fn scan_through<'a>(
+        &'a self,
         mut from: Position,
+        end: Position,
         mut count: usize,
         mut visit: impl FnMut(&'a Row),
     ) -> Option<Position> {
         let mut ahead = Vec::new();
         while count > 0 {
             let Segment { rows, depth, .. } = &self.segments[self.segment_of(from)];
-            let mut last = from | (u64::from(Position::MAX) >> depth) as Position;
+            let mut last = end.min(from | (u64::from(Position::MAX) >> depth) as Position);
             rows.iter().for_each(Row::prefetch);
             ahead.clear();
             ahead.extend(rows.iter().map(|row| (position(rehash(row)), row)));
-            ahead.retain(|&(position, _)| position >= from);
+            ahead.retain(|(position, _)| (from..=last).contains(position));
             if ahead.len() > count {
                 last = ahead.select_nth_unstable_by_key(count - 1, |&(position, _)| position).1.0;
                 ahead.retain(|&(position, _)| position <= last);
             }
             ahead.iter().for_each(|&(_, row)| visit(row));
             count = count.saturating_sub(ahead.len());
-            from = last.checked_add(1)?;
+            from = last.checked_add(1).filter(|&next| next <= end)?;
         }
         Some(from)
     }
@@ -416,6 +437,7 @@ impl Table {
         &mut self,
         segment: usize,
         now: Millis,
+        is_spared: impl Fn(&Row) -> bool,
         overdue: &mut Vec<Box<[u8]>>,
         mut removed: impl FnMut(Row),
     ) -> usize {
@@ -424,14 +446,17 @@ impl Table {
         let read =
             segment.rows.iter().filter(|row| !row.is_bare()).inspect(|row| row.prefetch()).count();
         let looked_at = read + (segment.rows.len() - read).div_ceil(BARE_ROWS_PER_READ);
-        for row in segment.rows.extract_if(|row| row.is_expired(now)) {
+        for row in segment.rows.extract_if(|row| row.is_expired(now) && !is_spared(row)) {
+            self.tally.iter_mut().for_each(|tally| tally.add(&row, -1));
             self.totals.subtract(&row);
             removed(row);
         }
         segment.soonest = Millis::MAX;
         for row in &segment.rows {
             match row.next_deadline() {
-                Some(deadline) if deadline < now => overdue.push(row.key().into()),
+                Some(deadline) if deadline < now && !is_spared(row) => {
+                    overdue.push(row.key().into())
+                }
                 Some(deadline) => segment.soonest = segment.soonest.min(deadline),
                 None => {}
             }

@@ -64,6 +64,9 @@ pub use permit::{Permit, Verdict};
 use stream::Streams;
 use tail::Tail;
 
+/// Buckets that have moved away are dropped a few at a time.
+const CLEARS_PER_TICK: usize = 8;
+
 /// A bucket's number.
 pub type Bucket = u16;
 /// A reading of the node's own clock.
@@ -217,6 +220,7 @@ pub struct Replica {
     /// Batches that may be uncommitted, oldest first, each with its record and sequence number.
     pending: VecDeque<(Seq, Bucket, u64)>,
     committed: Seq,
+    clears_left: usize,
     copying: lead::Copying,
     actions: VecDeque<Action>,
 }
@@ -258,6 +262,7 @@ impl Replica {
             upstreams: BTreeMap::new(),
             pending: VecDeque::new(),
             committed: 0,
+            clears_left: CLEARS_PER_TICK,
             copying: lead::Copying::default(),
             actions: VecDeque::new(),
             table: table.clone(),
@@ -304,7 +309,8 @@ impl Replica {
             self.take_lead(now, bucket, &table);
         } else if !is_listed && self.holding(bucket).occupied {
             // A node that has just come back is about to be named for its old buckets again.
-            if now >= self.started + 4 * self.timing.lease {
+            if now >= self.started + 4 * self.timing.lease && self.clears_left > 0 {
+                self.clears_left -= 1;
                 self.clear(bucket);
             }
         }
@@ -350,6 +356,7 @@ impl Replica {
     pub fn tick(&mut self, now: Time) {
         self.awake += now.saturating_sub(self.last_tick).min(2 * self.timing.tick);
         (self.last_tick, self.next_tick) = (now, now + self.timing.tick);
+        self.clears_left = CLEARS_PER_TICK;
         for (peer, since) in self.streams.silent(self.awake, self.timing.silence) {
             self.end_stream(now, peer, since);
         }
@@ -384,6 +391,12 @@ impl Replica {
     /// What the last [`Action::Permit`] for `bucket` has said, or is about to.
     pub fn permit(&self, bucket: Bucket) -> Permit {
         self.holdings[usize::from(bucket)].permit
+    }
+
+    /// Those of the buckets that the table has this shard serve.
+    pub fn permits(&self) -> impl Iterator<Item = Permit> {
+        let is_own = |it: &Bucket| self.table.buckets[usize::from(*it)].primary == self.me.node;
+        self.own_buckets().filter(is_own).map(|bucket| self.permit(bucket))
     }
 
     /// The most bytes that one follower has yet to confirm. The driver bounds them, by holding

@@ -17,11 +17,9 @@ pub enum Verdict {
 /// A bucket's standing with its primary. By default nothing may run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Permit {
-    /// When the zone copies that earlier primaries have granted run out.
-    pub from: Time,
-    /// When this primary's lease ends.
+    /// When the primary's lease ends.
     pub until: Time,
-    /// What writes may do between the two.
+    /// What writes may do until then.
     pub writes: Verdict,
     /// A hand-over is about to pause it: only requests that were admitted before may still run.
     pub closing: bool,
@@ -38,7 +36,7 @@ impl Permit {
     #[inline]
     pub fn allows(&self, writes: bool, now: Time) -> Verdict {
         match writes {
-            _ if !(self.from..self.until).contains(&now) => Verdict::Wait,
+            _ if now >= self.until => Verdict::Wait,
             true => self.writes,
             false => Verdict::Run,
         }

@@ -44,7 +44,11 @@ impl Replica {
         let patience = self.timing.silence + self.timing.lease;
         let is_stuck = lead.followers.iter().any(|it| it.counts() && self.is_absent(it, patience));
         let permit = self.permit_for(now, &self.holdings[usize::from(bucket)], &lead);
-        self.holding(bucket).role = Role::Leading(lead);
+        let it = self.holding(bucket);
+        it.role = Role::Leading(lead);
+        if let Some(end) = Some(it.inherited_until).filter(|&end| end > now) {
+            self.next_tick = self.next_tick.min(end);
+        }
         self.set_permit(bucket, permit);
         if is_stuck {
             self.doubt(bucket);
@@ -201,6 +205,7 @@ impl Replica {
     fn permit_for(&self, now: Time, it: &Holding, lead: &Lead) -> Permit {
         if matches!(lead.phase, Phase::Levelling | Phase::Paused(_))
             || lead.confirmed() < lead.barrier
+            || now < it.inherited_until
         {
             return Permit::default();
         }
@@ -211,7 +216,6 @@ impl Replica {
                 && lead.followers.iter().any(|it| it.rank != Rank::Backup && !self.is_lost(it))
         };
         Permit {
-            from: it.inherited_until,
             until: counted().map(|it| it.lease(&self.streams)).min().unwrap_or(Time::MAX),
             writes: match lead.short_since {
                 Some(since) if !is_hopeful(since) => Verdict::NoReplicas,

@@ -23,6 +23,8 @@ use line::{Line, Stage};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Messages,
+    Replication,
+    Libraries,
 }
 
 /// Names a link.
@@ -138,6 +140,8 @@ impl Reactor {
     fn on_link_event(&mut self, link: Link, event: LinkEvent<'_, '_>) {
         match link.lane {
             Lane::Messages => self.relayed(link, event),
+            Lane::Replication => self.follower_answered(link, event),
+            Lane::Libraries => self.libraries_offered(link, &event),
         }
     }
 

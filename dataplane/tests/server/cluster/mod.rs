@@ -3,4 +3,5 @@
 mod etcd;
 mod identity;
 mod protocol;
+mod replication;
 mod support;

@@ -189,7 +189,9 @@ impl Router {
                     self.owners.insert(bucket, owner.expect("MOVED ends in an address"));
                 }
                 Some(Value::Error(text))
-                    if text.starts_with("CLUSTERDOWN ") || text.starts_with("NOREPLICAS ") => {}
+                    if ["CLUSTERDOWN ", "NOREPLICAS ", "TRYAGAIN "]
+                        .iter()
+                        .any(|it| text.starts_with(it)) => {}
                 Some(reply) => {
                     self.owners.insert(bucket, at);
                     return Ok(reply.clone());
