@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use heatsink_wire::{SLOTS, slot};
 
-use crate::harness::{Client, Cluster, Engine, Server, Value, cluster_info};
+use super::support::{assert_says, operate};
+use crate::harness::{Client, Cluster, Engine, Etcd, Server, Value, cluster_info};
 
 const CROSS_SLOT: &str = "CROSSSLOT Keys in request don't hash to the same slot";
 
@@ -15,6 +16,7 @@ fn a_cluster_answers_as_redis_cluster_does() {
     the_three_listings_agree_with_the_table(&mut cluster);
     let owner = cluster.primary_of("{a}");
     let client = || cluster.nodes[owner].client();
+    another_nodes_key_is_moved(cluster.nodes[(owner + 1) % 3].client(), &cluster.nodes[owner]);
     it_calls_itself_a_cluster(client());
     a_request_has_one_slot(client());
     a_transaction_has_one_slot(client());
@@ -67,6 +69,17 @@ fn the_three_listings_agree_with_the_table(cluster: &mut Cluster) {
     assert_eq!(client.run("CLUSTER FORGET 99").error(), "ERR Unknown node 99");
     assert!(client.run(&format!("CLUSTER FORGET {}", me.text())).error().contains("is running"));
     assert_eq!(client.run("CLUSTER.DRAIN 1 NOW").error(), "ERR syntax error");
+}
+
+fn another_nodes_key_is_moved(mut client: Client, owner: &Server) {
+    let moved = format!("MOVED {} {}", slot(b"a"), owner.address());
+    for line in ["GET a", "SET a 1", "MGET a {a}b", "BLPOP a 0", "WATCH a", "EVAL return(1) 1 a"] {
+        assert_eq!(client.run(line).error(), moved, "{line}");
+    }
+    let replies = client.run_all(&["READONLY", "ASKING", "GET a", "MULTI", "INCR a", "EXEC"]);
+    assert_eq!([replies[2].error(), replies[4].error()], [&moved; 2]);
+    assert!(replies[5].error().starts_with("EXECABORT"));
+    assert!(owner.client().run("GET a").is_null());
 }
 
 fn it_calls_itself_a_cluster(mut client: Client) {
@@ -136,4 +149,16 @@ fn a_single_node_says_that_it_is_one() {
     }
     assert_eq!(client.run("MSET a 1 b 2"), Value::ok());
     assert_eq!(client.info("cluster_enabled"), 0);
+    assert_says(operate(&server, "status"), 1, "single node");
+}
+
+#[test]
+fn too_few_nodes_serve_no_key() {
+    let mut cluster = Cluster::around(Etcd::start(), &[]);
+    cluster.add();
+    let mut client = cluster.nodes[0].client();
+    assert_eq!(client.run("SET k v").error(), "CLUSTERDOWN Hash slot not served");
+    assert_eq!(client.run("CLUSTER SLOTS").items(), []);
+    assert_eq!(cluster_info(&mut client, "state"), "fail");
+    assert_says(operate(&cluster.nodes[0], "status"), 0, "dealt once 3 nodes are up");
 }
