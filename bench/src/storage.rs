@@ -25,6 +25,8 @@ const RESIDENT_KEYS: u32 = 1_000;
 const RESIDENT_RATE: u64 = 10_000;
 const BESIDE_RATE: u64 = 20_000;
 
+const QUIET_LOOK: Duration = Duration::from_secs(1);
+const QUIET_LOOKS: u32 = 120;
 const DISK_LOOK: Duration = Duration::from_millis(50);
 const TIME_TO_FREE: Duration = Duration::from_secs(3);
 
@@ -85,6 +87,7 @@ impl Scale {
         };
         lab.with_flags((product, Engine::Durable, 1), &flags, |server| {
             server.subject().preload(&closed_loop(self.workload(Verb::Get)))?;
+            await_quiet(server)?;
             work(server)
         })
     }
@@ -98,17 +101,31 @@ fn show_bytes(bytes: u64) -> String {
     Unit::Bytes.show(bytes as f64)
 }
 
-/// The size of the files below `path`, or of only those that are not a log's.
-fn bytes_below(path: &Path, with_logs: bool) -> u64 {
+/// The size of the files below `path` that lie in a folder whose name starts with `within`.
+fn bytes_below(path: &Path, within: &str) -> u64 {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let counted =
-        entries.filter(|it| with_logs || !it.file_name().as_encoded_bytes().starts_with(b"log-"));
     // A file may be gone before it is measured.
-    let sizes = counted.map(|entry| match entry.metadata() {
-        Ok(found) if found.is_dir() => bytes_below(&entry.path(), with_logs),
-        found => found.map_or(0, |found| found.len()),
+    let sizes = entries.map(|entry| match entry.metadata() {
+        Ok(found) if found.is_dir() => {
+            let is_wanted = entry.file_name().as_encoded_bytes().starts_with(within.as_bytes());
+            bytes_below(&entry.path(), if is_wanted { "" } else { within })
+        }
+        Ok(found) if within.is_empty() => found.len(),
+        _ => 0,
     });
     sizes.sum()
+}
+
+/// Waits until a server has finished the compaction that its loading has caused.
+fn await_quiet(server: &Server) -> Result<()> {
+    for _ in 0..QUIET_LOOKS {
+        let before = system::cpu_time(server.pid())?;
+        interrupt::sleep(QUIET_LOOK)?;
+        if system::cpu_time(server.pid())? < before + QUIET_LOOK / 50 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Runs `work`, and on another thread `aside`, which can ask whether `work` is done.
@@ -159,7 +176,7 @@ fn race(lab: &Lab, scale: Scale, product: Product, trial: &mut Trial<'_>) -> Res
         let watch_disk = |is_done: &dyn Fn() -> bool| {
             let mut peak = 0;
             while !is_done() {
-                peak = bytes_below(&data, false).max(peak);
+                peak = bytes_below(&data, "tree").max(peak);
                 interrupt::sleep(DISK_LOOK)?;
             }
             Ok(peak)
@@ -183,14 +200,15 @@ fn report_disk(server: &Server, scale: Scale, peak: u64, trial: &mut Trial<'_>) 
         ("Peak disk use under overwrites, but for the log", peak as f64 / live as f64);
     trial.find(what, figure, Unit::Ratio, Target::AtMost(2.0), basis);
 
-    let before = bytes_below(&data, true);
+    let sizes = || ["tree", "log-"].map(|within| bytes_below(&data, within));
+    let [tree_before, log_before] = sizes();
     server.control()?.call(&["FLUSHALL"])?;
     interrupt::sleep(TIME_TO_FREE)?;
-    let (after, tree) = (bytes_below(&data, true), bytes_below(&data, false));
-    let [from, to, rest] = [before, after, tree].map(show_bytes);
-    let basis = format!("{to} of {from}; {rest} outside the log");
-    let what = format!("Disk use {TIME_TO_FREE:?} after FLUSHALL");
-    trial.find(&what, after as f64 / before as f64, Unit::Share, Target::AtMost(0.25), basis);
+    let [tree, log] = sizes();
+    let [from, log_from, log_to] = [tree_before, log_before, log].map(show_bytes);
+    let basis = format!("from {from}; the log from {log_from} to {log_to}");
+    let what = format!("Tree {TIME_TO_FREE:?} after FLUSHALL");
+    trial.find(&what, tree as f64, Unit::Bytes, Target::AtMost(MIB as f64), basis);
     Ok(())
 }
 

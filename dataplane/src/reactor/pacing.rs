@@ -8,12 +8,21 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// The pressure is looked at once for this much log.
 const STEP_BYTES: u64 = 32 << 10;
+/// The pressure may fall during a pause, so its length is worked out anew this often.
+const REVIEW: Duration = Duration::from_millis(1);
+
+struct Pause {
+    since: Instant,
+    /// What it pays for.
+    bytes: u64,
+    review_at: Instant,
+}
 
 #[derive(Default)]
 pub struct Pacer {
     logged_bytes: u64,
-    owed: Duration,
-    resume_at: Option<Instant>,
+    saved_up: Duration,
+    pause: Option<Pause>,
 }
 
 impl Pacer {
@@ -22,23 +31,34 @@ impl Pacer {
         self.logged_bytes += bytes as u64;
     }
 
-    /// Whether writers wait now. `pause_after` prices the bytes logged since it was last asked.
+    /// Whether writers wait now. `pause_after` gives the present price of some bytes.
     #[inline]
     pub fn is_paused(&mut self, now: Instant, pause_after: impl FnOnce(u64) -> Duration) -> bool {
-        self.resume_at.take_if(|at| *at <= now);
-        if self.logged_bytes >= STEP_BYTES {
-            self.owed += pause_after(std::mem::take(&mut self.logged_bytes));
-            if self.owed >= SHORTEST_PAUSE {
-                let end = self.resume_at.unwrap_or(now) + std::mem::take(&mut self.owed);
-                self.resume_at = Some(end.min(now + LONGEST_PAUSE));
-            }
+        if self.pause.as_ref().map_or(self.logged_bytes >= STEP_BYTES, |it| it.review_at <= now) {
+            self.review(now, pause_after);
         }
-        self.resume_at.is_some()
+        self.pause.is_some()
     }
 
-    /// When the pause ends.
+    #[cold]
+    fn review(&mut self, now: Instant, pause_after: impl FnOnce(u64) -> Duration) {
+        let last = self.pause.take();
+        let (since, bytes) = last.as_ref().map_or((now, 0), |it| (it.since, it.bytes));
+        let bytes = bytes + std::mem::take(&mut self.logged_bytes);
+        let length = (self.saved_up + pause_after(bytes)).min(LONGEST_PAUSE);
+        if last.is_none() && length < SHORTEST_PAUSE {
+            self.saved_up = length;
+        } else if since + length > now {
+            self.pause =
+                Some(Pause { since, bytes, review_at: (since + length).min(now + REVIEW) });
+        } else {
+            self.saved_up = Duration::ZERO;
+        }
+    }
+
+    /// When a pause may end.
     pub fn deadline(&self) -> Option<Instant> {
-        self.resume_at
+        self.pause.as_ref().map(|pause| pause.review_at)
     }
 }
 
@@ -50,13 +70,15 @@ mod tests {
     fn run(nanos_per_byte: u64) -> (u64, Duration) {
         let (mut pacer, start) = (Pacer::default(), Instant::now());
         let (mut now, mut total, mut longest) = (start, 0, Duration::ZERO);
+        let mut wrote_at = start;
         while now < start + Duration::from_secs(1) {
             if pacer.is_paused(now, |bytes| Duration::from_nanos(bytes * nanos_per_byte)) {
                 let end = pacer.deadline().unwrap();
-                (longest, now) = (longest.max(end - now), end);
+                (longest, now) = (longest.max(end - wrote_at), end);
             } else {
                 pacer.logged(4000);
                 (total, now) = (total + 4000, now + Duration::from_micros(4));
+                wrote_at = now;
             }
         }
         (total, longest)
@@ -71,5 +93,14 @@ mod tests {
             assert!(longest < Duration::from_millis(4), "{price}: {longest:?}");
         }
         assert_eq!(run(1_000_000).1, LONGEST_PAUSE);
+    }
+
+    #[test]
+    fn a_long_pause_ends_once_the_pressure_is_gone() {
+        let (mut pacer, start) = (Pacer::default(), Instant::now());
+        pacer.logged(1 << 20);
+        assert!(pacer.is_paused(start, |_| LONGEST_PAUSE));
+        assert!(pacer.is_paused(start + REVIEW, |_| LONGEST_PAUSE));
+        assert!(!pacer.is_paused(start + 2 * REVIEW, |_| Duration::ZERO));
     }
 }

@@ -47,10 +47,10 @@ const FOLDER: &str = "tree";
 /// Without a bound on memory the shard keeps its rows itself, and the cache matters little.
 const DEFAULT_CACHE: u64 = 16 << 20;
 const SMALLEST_CACHE: u64 = 256 << 10;
-const SMALLEST_FOLD: u64 = 512 << 10;
+const SMALLEST_FOLD: u64 = 1 << 20;
 
 /// For reading the log, and for the tables that a checkpoint and a merge read and write.
-const BUFFER_BYTES: u64 = 3 << 20;
+const BUFFER_BYTES: u64 = 2 << 20;
 
 const SMALLEST_TABLE: u64 = 1 << 20;
 const LARGEST_TABLE: u64 = 64 << 20;

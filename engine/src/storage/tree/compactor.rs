@@ -1,7 +1,7 @@
 //! Decides which runs to merge, and when.
 //!
 //! New runs are merged in tiers, which copies each row only a few times. All runs are merged into
-//! one when that would free enough disk, or has been paid for by the reads that searched them.
+//! one when that would free enough disk, or would speed up reads for less than it costs.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -24,12 +24,20 @@ const SMALLEST_RUN: u64 = 256 << 10;
 /// With this many runs the newest are merged whatever their sizes.
 const CROWDED_RUNS: usize = 20;
 
-/// A full merge is due when it would free this share of the tree, and at least this much.
-const GARBAGE_PERCENT: u64 = 30;
+/// A full merge is due when it would free this share of the tree, and at least this much. Large
+/// values are cheap to copy, and their space comes back only at the merge's end.
+const GARBAGE_PERCENT: f32 = 25.0;
+const VALUE_GARBAGE_PERCENT: f32 = 20.0;
 const LEAST_GARBAGE: u64 = 32 << 10;
 
 /// A tree that has hardly grown is searched for garbage no more often than this.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A vain search of a run, which often reads its filter, costs as much as merging this many rows.
+const ROWS_PER_SEARCH: u64 = 4;
+
+/// After this long without a checkpoint, a tree that serves reads is made quick to search.
+const LULL: Duration = Duration::from_millis(500);
 
 /// The last search for garbage.
 struct Review {
@@ -44,13 +52,15 @@ pub struct Compactor {
     /// Each is suspended for the next, which works on newer runs.
     merges: Vec<Merge>,
     review: Option<Review>,
+    /// The number of checkpoints, and when it last changed, until the lull after it is over.
+    checkpoints: (u64, Option<Instant>),
     /// Whether a review may be put off. A simulation must not depend on the time.
     is_timed: bool,
 }
 
 impl Compactor {
     pub fn new(tree: Tree) -> Self {
-        Self { tree, merges: Vec::new(), review: None, is_timed: false }
+        Self { tree, merges: Vec::new(), review: None, checkpoints: (0, None), is_timed: false }
     }
 
     /// For a caller that comes back when [`idle_for`](Self::idle_for) says.
@@ -81,8 +91,10 @@ impl Compactor {
 
     /// After a step that found nothing to do: when to look again, even if nothing happens.
     pub fn idle_for(&self) -> Option<Duration> {
-        let review = self.review.as_ref().filter(|it| it.commits != self.tree.commits())?;
-        Some(REVIEW_INTERVAL.saturating_sub(review.at.elapsed()))
+        let review = self.review.as_ref().filter(|it| it.commits != self.tree.commits());
+        let times =
+            [review.map(|it| it.at + REVIEW_INTERVAL), self.checkpoints.1.map(|at| at + LULL)];
+        Some(times.into_iter().flatten().min()?.saturating_duration_since(Instant::now()))
     }
 
     fn try_step(&mut self) -> Result<bool> {
@@ -109,7 +121,10 @@ impl Compactor {
 
     /// How many of the newest runs to start merging.
     fn choose(&mut self, version: &Version) -> Result<Option<usize>> {
-        if self.merges.is_empty() && self.wants_full_merge(version)? {
+        if !self.merges.first().is_some_and(|merge| merge.is_full)
+            && (self.slows_reads(version) || self.holds_garbage(version)?)
+        {
+            self.merges.clear();
             return Ok(Some(version.runs.len()));
         }
         let free = match self.merges.last() {
@@ -124,18 +139,28 @@ impl Compactor {
         Ok(count.filter(|&count| self.merges.last().is_none_or(|merge| outranks(count, merge))))
     }
 
-    fn wants_full_merge(&mut self, version: &Version) -> Result<bool> {
+    /// Whether a full merge would pay off in the time of point reads.
+    fn slows_reads(&mut self, version: &Version) -> bool {
         let tree = &self.tree;
-        // A search of one run costs about as much as merging one row.
-        let cost = version.tables().map(|it| it.rows() + it.file.summary.value_bytes / 256);
-        let patience = cost.sum::<u64>().max(1 << 16);
+        let cost = |run: &Run| run.sum(|it| it.rows() + it.file.summary.value_bytes / 256);
+        let total: u64 = version.runs.iter().map(cost).sum();
+        let patience = (total / ROWS_PER_SEARCH).max(1 << 16);
         tree.patience.store(patience, Relaxed);
-        if version.runs.len() > 1 && tree.vain_searches.load(Relaxed) >= patience {
-            return Ok(true);
+        let checkpoints = tree.checkpoints.load(Relaxed);
+        // Without a bound on memory, the shard keeps its rows and hardly reads.
+        if checkpoints != self.checkpoints.0 && self.is_timed && tree.memory.load(Relaxed) != 0 {
+            self.checkpoints = (checkpoints, Some(Instant::now()));
         }
+        let is_lull = self.checkpoints.1.take_if(|at| at.elapsed() >= LULL).is_some();
+        let [_, .., oldest] = &version.runs[..] else { return false };
+        tree.vain_searches.load(Relaxed) >= patience || (is_lull && cost(oldest) < total / 4 * 3)
+    }
+
+    fn holds_garbage(&mut self, version: &Version) -> Result<bool> {
+        let tree = &self.tree;
         let commits = tree.commits();
         if let Some(last) = &self.review {
-            let has_grown = version.disk_bytes > last.disk_bytes + last.disk_bytes / 16;
+            let has_grown = version.disk_bytes > last.disk_bytes + last.disk_bytes / 32;
             let can_wait = self.is_timed && !has_grown && last.at.elapsed() < REVIEW_INTERVAL;
             if last.commits == commits || can_wait {
                 return Ok(false);
@@ -149,7 +174,8 @@ impl Compactor {
         let garbage = current.disk_bytes.saturating_sub(estimate.live_bytes);
         let (at, disk_bytes) = (Instant::now(), current.disk_bytes);
         self.review = Some(Review { at, commits, disk_bytes, garbage_bytes: garbage });
-        let enough = LEAST_GARBAGE.max(current.disk_bytes / 100 * GARBAGE_PERCENT);
+        let percent = current.between(GARBAGE_PERCENT, VALUE_GARBAGE_PERCENT) as u64;
+        let enough = LEAST_GARBAGE.max(current.disk_bytes / 100 * percent);
         Ok(garbage >= enough && !version.runs.is_empty())
     }
 

@@ -3,12 +3,11 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::table::Table;
 use super::version::Version;
 
 /// What checkpoints may add in the course of a full merge, as a share of the live data. The merge
 /// frees tables as it goes, but a checkpoint's file of values only at its end.
-const ALLOWED_OF_ROWS: f32 = 0.45;
+const ALLOWED_OF_ROWS: f32 = 0.35;
 const ALLOWED_OF_VALUES: f32 = 0.2;
 
 /// The full merge under way. The figures steer writers, and need not agree with each other.
@@ -26,9 +25,7 @@ pub struct FullMerge {
 impl FullMerge {
     /// Notes the start of a merge of `version`, of which about `live_bytes` will be left.
     pub fn start(&self, version: &Version, live_bytes: u64) {
-        let values: u64 = version.tables().map(|it| it.file.summary.value_bytes).sum();
-        let values = values as f32 / version.tables().map(Table::weight).sum::<u64>() as f32;
-        let share = values * ALLOWED_OF_VALUES + (1.0 - values) * ALLOWED_OF_ROWS;
+        let share = version.between(ALLOWED_OF_ROWS, ALLOWED_OF_VALUES);
         self.allowance.store((live_bytes as f32 * share) as u64, Relaxed);
         self.allowed_bytes.store(0, Relaxed);
         self.added_bytes.store(0, Relaxed);

@@ -97,6 +97,12 @@ impl Version {
         self.runs.iter().flat_map(|run| run.tables.iter())
     }
 
+    /// A figure from `for_rows` to `for_values`, as large values make up more of the tree.
+    pub fn between(&self, for_rows: f32, for_values: f32) -> f32 {
+        let values: u64 = self.value_files.values().map(|file| file.len).sum();
+        for_rows + (for_values - for_rows) * values as f32 / self.disk_bytes.max(1) as f32
+    }
+
     /// Rows with a deadline before this may be dropped.
     pub fn horizon(&self) -> Millis {
         self.checkpoint.clock.saturating_sub(EXPIRY_GRACE)
