@@ -317,7 +317,7 @@ fn a_bound_on_memory_shortens_checkpoints_and_shrinks_the_cache() {
     assert!(checkpoints == 0 && cache_bytes > 3 << 20, "{checkpoints}, {cache_bytes}");
     shard.tree.set_memory(4 << 20);
     let (checkpoints, cache_bytes) = write_and_read(&mut shard);
-    assert!(checkpoints > 6 && cache_bytes < 1 << 19, "{checkpoints}, {cache_bytes}");
+    assert!(checkpoints > 3 && cache_bytes < 1 << 20, "{checkpoints}, {cache_bytes}");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! woken. A yield ends that at once, but beside a reactor that never sleeps it leaves the yielder
 //! a fiftieth of the CPU. So work yields only while it still gets its share.
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -20,14 +21,57 @@ const ROW_BYTES: usize = 128;
 const WAITING_PER_WORK: u32 = 3;
 const MOST_CREDIT: Duration = Duration::from_millis(10);
 
-pub struct Pace<'a> {
-    tree: &'a Tree,
-    is_merge: bool,
+/// A thread's work and yields. It lasts from one job to the next, as many jobs are short.
+struct Courtesy {
     done: usize,
-    resumed: Instant,
+    /// When the stretch began, if there was one before it.
+    resumed: Option<Instant>,
     /// The waiting that work has paid for, and that it has done.
     earned: Duration,
     waited: Duration,
+}
+
+thread_local! {
+    static COURTESY: RefCell<Courtesy> = const {
+        RefCell::new(Courtesy { done: 0, resumed: None, earned: MOST_CREDIT, waited: Duration::ZERO })
+    };
+}
+
+/// Counts a row of `bytes` as this thread's work. Says whether that ended a stretch.
+#[inline]
+pub fn count_work(tree: &Tree, bytes: usize) -> bool {
+    COURTESY.with_borrow_mut(|courtesy| {
+        courtesy.done += bytes + ROW_BYTES;
+        let has_ended = courtesy.done >= STRETCH_BYTES;
+        if has_ended {
+            courtesy.make_way(tree);
+        }
+        has_ended
+    })
+}
+
+impl Courtesy {
+    #[cold]
+    fn make_way(&mut self, tree: &Tree) {
+        self.done = 0;
+        if !tree.is_polite.load(Relaxed) || tree.closing.load(Relaxed) {
+            return;
+        }
+        let now = Instant::now();
+        // A stretch that took much longer was preempted, or waited for the disk.
+        let worked = (now - self.resumed.unwrap_or(now)).min(Duration::from_micros(200));
+        self.earned = (self.earned + worked * WAITING_PER_WORK).min(self.waited + MOST_CREDIT);
+        if self.earned > self.waited {
+            thread::yield_now();
+        }
+        self.waited += *self.resumed.insert(Instant::now()) - now;
+    }
+}
+
+/// Counts the work of a checkpoint or a merge, and ends it when the store closes.
+pub struct Pace<'a> {
+    tree: &'a Tree,
+    is_merge: bool,
 }
 
 impl<'a> Pace<'a> {
@@ -41,40 +85,19 @@ impl<'a> Pace<'a> {
 
     fn new(tree: &'a Tree, is_merge: bool) -> Self {
         tree.workers.fetch_add(1, Relaxed);
-        let (earned, waited) = (MOST_CREDIT, Duration::ZERO);
-        Self { tree, is_merge, done: 0, resumed: Instant::now(), earned, waited }
+        Self { tree, is_merge }
     }
 
     /// Counts a row of `bytes`. Says whether that ended a stretch.
     #[inline]
     pub fn work(&mut self, bytes: usize) -> Result<bool> {
-        self.done += bytes + ROW_BYTES;
-        if self.done < STRETCH_BYTES { Ok(false) } else { self.rest().map(|()| true) }
-    }
-
-    #[cold]
-    fn rest(&mut self) -> Result<()> {
-        self.done = 0;
-        let is_closing = self.tree.closing.load(Relaxed);
-        if self.tree.stop.load(Relaxed) || (self.is_merge && is_closing) {
-            return Err(self.tree.closed());
-        }
-        if self.tree.is_polite.load(Relaxed) && !is_closing {
-            self.make_way();
-        }
-        Ok(())
-    }
-
-    fn make_way(&mut self) {
-        let now = Instant::now();
-        // A stretch that took much longer was preempted, or waited for the disk.
-        let worked = (now - self.resumed).min(Duration::from_micros(200));
-        self.earned = (self.earned + worked * WAITING_PER_WORK).min(self.waited + MOST_CREDIT);
-        self.resumed = now;
-        if self.earned > self.waited {
-            thread::yield_now();
-            self.resumed = Instant::now();
-            self.waited += self.resumed - now;
+        let Self { tree, is_merge } = self;
+        if !count_work(tree, bytes) {
+            Ok(false)
+        } else if tree.stop.load(Relaxed) || (*is_merge && tree.closing.load(Relaxed)) {
+            Err(tree.closed())
+        } else {
+            Ok(true)
         }
     }
 }

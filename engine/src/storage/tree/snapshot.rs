@@ -9,6 +9,7 @@ use lsm_tree::Slice;
 
 use super::Tree;
 use super::cursor::Cursor;
+use super::pace::count_work;
 use super::table::Entry;
 use super::values::{Address, ValueFile};
 use super::version::{Reach, Version};
@@ -128,6 +129,8 @@ impl Snapshot {
             while cursor.peek().is_some_and(|key| **key < *end)
                 && let Some(entry) = cursor.next()?
             {
+                // A long walk on a reader's thread shares the reactor's CPU too.
+                count_work(&this.tree, entry.1.len());
                 if let Some(row) = this.row(entry)? {
                     return Ok(Some(row));
                 }
