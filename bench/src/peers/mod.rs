@@ -74,6 +74,7 @@ fn rows(lab: &Lab, repeats: usize) -> Vec<Row<'_>> {
                 "durable-get-128",
                 repeats,
             ),
+            Race::between_users(closed_loop(Get, KEYS, 128), 0.8).row(lab, "acl-get-128", repeats),
             behaviour::merge_delay(lab, repeats),
             behaviour::idle(lab),
             behaviour::spread(lab, 2),

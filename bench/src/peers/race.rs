@@ -23,6 +23,8 @@ struct Runner {
     product: Product,
     engine: Engine,
     is_rival: bool,
+    /// Whether its user is limited to a key pattern, so that every request is checked.
+    is_limited: bool,
 }
 
 /// Heatsink and its rivals under one load.
@@ -59,6 +61,7 @@ impl Race {
             product,
             engine,
             is_rival: product != Product::Heatsink,
+            is_limited: false,
         };
         let runners = lab.products().filter(|p| p.supports(engine)).map(runner).collect();
         let seconds = match (engine, load.workload.mix[0].verb) {
@@ -76,8 +79,23 @@ impl Race {
             product: Product::Heatsink,
             engine,
             is_rival: engine == Engine::Memory,
+            is_limited: false,
         });
         let title = describe(&load, "durable against memory");
+        Self { title, load, runners: runners.into(), seconds: SECONDS, target }
+    }
+
+    /// Heatsink with a limited user against Heatsink with one who has full rights.
+    pub fn between_users(load: Load, target: f64) -> Self {
+        let runners =
+            [("limited", true), ("full rights", false)].map(|(name, is_limited)| Runner {
+                name,
+                product: Product::Heatsink,
+                engine: Engine::Memory,
+                is_rival: !is_limited,
+                is_limited,
+            });
+        let title = describe(&load, "a limited user against full rights");
         Self { title, load, runners: runners.into(), seconds: SECONDS, target }
     }
 
@@ -150,6 +168,13 @@ impl Race {
         trial: &Trial<'_>,
     ) -> Result<(Measurement, Option<f64>)> {
         let (setup, span) = ((runner.product, runner.engine, 1), lab.span(self.seconds));
+        if runner.is_limited {
+            return lab.with_server(setup, |server| {
+                server.subject().preload(&self.load)?;
+                server.control()?.call(&["ACL", "SETUSER", "default", "resetkeys", "~key:*"])?;
+                Ok((server.subject().measure(&self.load, span, trial.progress)?, None))
+            });
+        }
         if setup != (Product::Heatsink, Engine::Durable, 1) || self.load.workload.keys > 1 {
             return Ok((lab.measure(setup, &self.load, span, trial)?, None));
         }
