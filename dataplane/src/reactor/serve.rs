@@ -356,7 +356,7 @@ impl Reactor {
             return Err(Stop::Done);
         }
         let mut admission = Admission::of(call, &connection.session, &self.node.memory);
-        if !matches!(admission, Admission::Refuse(_))
+        if !matches!(admission, Admission::Refuse(_) | Admission::Deny(_))
             && let Some(error) = self.disk_refusal(call, &connection.session)
         {
             admission = Admission::Refuse(error);

@@ -14,6 +14,7 @@ use crate::harness::{
 const USERS: &str = "user default on >secret ~* &* +@all\n\
                      user node on >between-nodes ~* &* +@peer\n\
                      user app on >word ~own* +@read +@write +@connection\n\
+                     user bare on >word ~own* +@read\n\
                      user wide on >word ~own* &* +@all\n\
                      user data on >word ~* &* +@all -@admin\n";
 
@@ -61,6 +62,8 @@ fn nodes_and_clients_get_in_by_certificate_and_password() {
 
     let (ca, [chain, key]) = (authority.file(), authority.issue("client"));
     let config = Config::from(nodes[0].address()).tls(Tls::new().ca(&ca).identity(&chain, &key));
+    let bare = Client::connect(config.clone().login("bare", "word")).and_then(|it| it.get("own"));
+    assert!(bare.unwrap_err().to_string().contains("'cluster.table'"));
     let app = Client::connect(config.login("app", "word").timeout(PATIENCE)).unwrap();
     for key in (0..30).map(|number| format!("own{number}")) {
         assert_eq!((app.incr(&key), app.get(&key)), (Ok(1), Ok(Some("1".into()))));
@@ -88,7 +91,7 @@ fn nodes_and_clients_get_in_by_certificate_and_password() {
     ] {
         let mut native = NativeClient::connect(address);
         native.run(login);
-        for line in ["PEER.HELLO id 1 2", "PEER.PUBLISH news forged"] {
+        for line in ["PEER.HELLO id 1 2", "PEER.PUBLISH news forged", "PEER.REPLICA 0 x"] {
             assert!(native.run(line).error().starts_with(code), "{login}: {line}");
         }
     }
