@@ -20,6 +20,8 @@ const MILLION: u32 = 1_000_000;
 const PAYLOAD_BYTES: f64 = 80.0;
 const MAX_OVERHEAD_BYTES: f64 = 20.0;
 const MAX_PAUSE: Target = Target::AtMost(5_000.0);
+/// In this time a server gives back the memory that it has freed.
+const SETTLING: Duration = Duration::from_millis(1_300);
 /// Small enough that a batch takes far less than a pause that matters.
 const BATCH: usize = 200;
 
@@ -102,9 +104,19 @@ impl Probe {
     }
 }
 
+/// A connection, and the resident memory of the server with next to no keys. Its receive buffers,
+/// which take the same for any number of keys, have all been used once.
+fn warmed_up(server: &Server) -> Result<(Probe, usize)> {
+    let mut probe = Probe::new(server)?;
+    (0..500).try_for_each(|_| probe.set(0..BATCH as u32, 64, &[]))?;
+    interrupt::sleep(SETTLING)?;
+    probe.longest = Duration::ZERO;
+    Ok((probe, system::resident_bytes(server.pid())?))
+}
+
 /// The resident bytes that each key takes beyond its key and value, once the server has settled.
 fn overhead_now(server: &Server, empty: usize) -> Result<f64> {
-    interrupt::sleep(Duration::from_millis(1_200))?;
+    interrupt::sleep(SETTLING)?;
     let keys = server.control()?.info()?.part("db0", "keys")?;
     Ok(system::resident_bytes(server.pid())?.saturating_sub(empty) as f64 / keys as f64
         - PAYLOAD_BYTES)
@@ -115,7 +127,7 @@ fn overhead(lab: &Lab, evicting: bool, trial: &mut Trial<'_>) -> Result<()> {
     let mut figures = Vec::new();
     for keys in [2, 3, 4, 6, 10].map(|halves| halves * MILLION / 2) {
         figures.push(lab.with_server(MEMORY, |server| {
-            let (mut probe, empty) = (Probe::new(server)?, system::resident_bytes(server.pid())?);
+            let (mut probe, empty) = warmed_up(server)?;
             if evicting {
                 probe.control.call(&["CONFIG", "SET", "maxmemory", &(keys * 100).to_string()])?;
             }
@@ -131,7 +143,7 @@ fn overhead(lab: &Lab, evicting: bool, trial: &mut Trial<'_>) -> Result<()> {
 
 fn growth(lab: &Lab, trial: &mut Trial<'_>) -> Result<()> {
     lab.with_server(MEMORY, |server| {
-        let (mut probe, empty) = (Probe::new(server)?, system::resident_bytes(server.pid())?);
+        let (mut probe, empty) = warmed_up(server)?;
         let (mut sizes, mut growing) = (Vec::new(), Duration::ZERO);
         for keys in [0..MILLION, MILLION..10 * MILLION] {
             let began = Instant::now();

@@ -52,12 +52,16 @@ impl Account {
     }
 
     /// Returns the next debt.
-    fn report(&mut self, data: &Shard, node: &Node, paid: Option<Debt>) -> Option<Debt> {
+    fn report(&mut self, data: &mut Shard, node: &Node, paid: Option<Debt>) -> Option<Debt> {
         self.reported = statement(data);
-        node.with_ledger(Some(self.shard), |ledger| {
+        let (debt, is_nearly_full) = node.with_ledger(Some(self.shard), |ledger| {
             ledger.report(self.shard, &self.reported, paid);
-            ledger.next_debt(self.shard)
-        })
+            (ledger.next_debt(self.shard), ledger.is_nearly_full())
+        });
+        if is_nearly_full {
+            data.expect_eviction();
+        }
+        debt
     }
 }
 

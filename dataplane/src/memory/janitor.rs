@@ -23,6 +23,8 @@ const PURGE_PAUSE: Duration = Duration::from_secs(1);
 const SQUEEZE_PAUSE: Duration = Duration::from_millis(250);
 /// After a round of compaction that gained nothing comes a rest this many times as long.
 const REST_AFTER_FAILURE: u32 = 20;
+/// About what the receive buffers of a core take, once all have been used.
+const RECEIVE_BYTES: usize = 8 * MB;
 /// Waste below this and an eighth of the rows is not worth a round of compaction.
 const SPARE_BYTES: usize = 12 * MB;
 
@@ -59,7 +61,7 @@ impl Drop for Janitor {
 
 struct Watch<'a> {
     node: &'a Node,
-    /// What the process took beyond its rows when it started.
+    /// What the process took beyond its rows when it started, and its receive buffers.
     baseline: usize,
     /// When the rows last grew or shrank.
     changed: Instant,
@@ -80,7 +82,8 @@ impl<'a> Watch<'a> {
         let now = Instant::now();
         Self {
             node,
-            baseline: resident.saturating_sub(node.memory.used()),
+            baseline: resident.saturating_sub(node.memory.used())
+                + node.cores.len() * RECEIVE_BYTES,
             changed: now,
             purged: now,
             squeezed: now,
@@ -114,7 +117,7 @@ impl<'a> Watch<'a> {
         let needed =
             used + self.baseline + if values.engine == Engine::Durable { maxmemory / 4 } else { 0 };
         let (mut resident, tolerated) = (resident_bytes()?, SPARE_BYTES + used / 8);
-        let is_over = resident > above(16, self.baseline + SPARE_BYTES);
+        let is_over = resident > above(16, self.baseline);
         let is_worthwhile = resident > needed + tolerated || now >= self.changed + PURGE_PAUSE;
         let has_ended = self.round.is_some() && self.node.memory.compacting.load(Relaxed) == 0;
         if is_over || has_ended || (is_worthwhile && now >= self.purged + PURGE_PAUSE) {
@@ -130,7 +133,7 @@ impl<'a> Watch<'a> {
                 self.begin_round(now, waste);
             }
         }
-        self.squeeze(now, resident, above(5, (48 * MB).max(self.baseline + 32 * MB)));
+        self.squeeze(now, resident, above(5, (48 * MB).max(self.baseline + SPARE_BYTES)));
         Some(resident > maxmemory / 2)
     }
 

@@ -98,6 +98,11 @@ impl Ledger {
         self.sum.bytes
     }
 
+    /// Whether eviction will begin once another small queue's worth of keys has come.
+    pub fn is_nearly_full(&self) -> bool {
+        self.rules.victims != Victims::None && self.used() > self.rules.limit / 8 * 7
+    }
+
     pub fn owed(&self) -> usize {
         self.owed.iter().sum()
     }

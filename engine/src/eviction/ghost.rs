@@ -1,4 +1,4 @@
-//! The keys that lately left a small queue unused, as one byte each.
+//! The keys that lately left a small queue unused, or were deleted while in use, as one byte each.
 
 use crate::row;
 
@@ -31,6 +31,12 @@ impl Ghosts {
 
     pub fn prefetch(&self, hash: u64) {
         row::prefetch(self.0.as_ptr().wrapping_add(self.pair(hash)).addr());
+    }
+
+    pub fn remember(&mut self, hash: u64, coin: bool) {
+        if self.meet(hash, coin) {
+            self.meet(hash, coin);
+        }
     }
 
     /// Forgets a key that is remembered, and remembers one that is not. Returns whether it was. The

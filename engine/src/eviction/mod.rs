@@ -82,6 +82,16 @@ impl Evictor {
         self.ghosts.fit(keys);
     }
 
+    /// Lets a key that had passed its probation keep that if it comes back, as one does whose client
+    /// deletes it to have it loaded anew.
+    #[inline]
+    pub fn deleted(&mut self, hash: u64, row: &Row) {
+        let Standing { on_probation, uses } = row.standing();
+        if self.footprint() > 0 && (!on_probation || uses >= USES_TO_STAY) {
+            self.ghosts.remember(Entry::new(hash, 0).hash(), self.rng.bool());
+        }
+    }
+
     /// Frees what is far too large for this many keys.
     pub fn tidy(&mut self, keys: usize) {
         if keys < self.footprint() / 4 {

@@ -41,6 +41,18 @@ fn a_scan_does_not_push_out_what_is_used_in_any_database() {
 }
 
 #[test]
+fn a_used_key_that_is_deleted_and_stored_again_outlasts_a_scan() {
+    let mut shard = Shard::in_memory();
+    read_through(&mut shard, 0, 100_000..110_000);
+    (0..2).for_each(|_| _ = read_through(&mut shard, 0, 0..200));
+    (0..200).for_each(|n| _ = shard.delete(0, Key::new(&name(n))));
+    read_through(&mut shard, 0, 0..200);
+    read_through(&mut shard, 0, 200_000..205_000);
+    let hits = read_through(&mut shard, 0, 0..200);
+    assert!(hits > 140, "{hits}");
+}
+
+#[test]
 fn a_new_working_set_replaces_the_old() {
     let mut shard = Shard::in_memory();
     (0..4).for_each(|_| _ = read_through(&mut shard, 0, 0..4_500));

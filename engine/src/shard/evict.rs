@@ -35,6 +35,18 @@ impl Shard {
         self.evictor.evicted
     }
 
+    /// Starts the queues ahead of the first eviction. New keys are on probation by then, and the
+    /// queues need not push out rows, whose memory would then lie unused.
+    pub fn expect_eviction(&mut self) {
+        self.evictor.prepare(self.usage().keys);
+        for table in Scope::ALL.each().map(usize::from) {
+            let table = &mut self.tables[table];
+            if table.totals().keys > 0 {
+                table.queues.get_or_insert_default();
+            }
+        }
+    }
+
     /// Deletes about `bytes` of the keys that are least likely to be used, and returns how much that
     /// was. One call is short, so it may free less, or nothing, although [`Shard::has_any`].
     /// A durable shard only drops rows that its tree has, and loses no key.

@@ -235,6 +235,7 @@ impl Shard {
     fn take(&mut self, db: Db, key: Key<'_>, slot: Slot, event: Event) -> Row {
         self.preserve(db, key);
         let row = self.tables[usize::from(db)].remove(slot);
+        self.evictor.deleted(key.hash, &row);
         self.hook.fire(db, key, event);
         if let Some(journal) = &mut self.journal {
             journal.removed(db, key, &row);

@@ -5,22 +5,15 @@
 //! scan an order that no split disturbs.
 
 mod buckets;
+mod segment;
+mod slabs;
+mod walk;
 
-use hashbrown::HashTable;
-
-pub(crate) use buckets::positions_of;
-
+pub(crate) use self::buckets::positions_of;
+use self::segment::{SEGMENT_SLOTS, Segment};
 use crate::eviction::{Queues, is_huge};
 use crate::key::Key;
 use crate::row::{self, Millis, Row, Standing, Value};
-use crate::size::allocated;
-
-/// A segment with this many slots splits instead of growing.
-const SEGMENT_SLOTS: usize = 1024;
-/// The blocks of this size fill the allocator's pages only to 15 parts in 16.
-const PAGE_WASTE_BYTES: usize = 683;
-/// Passing this many bare rows takes as long as reading another.
-const BARE_ROWS_PER_READ: usize = 4;
 
 /// Where a scan stands: every row at a lower position has been visited.
 pub type Position = u32;
@@ -39,18 +32,6 @@ pub(crate) fn position(hash: u64) -> Position {
 
 pub(crate) fn rehash(row: &Row) -> u64 {
     Key::new(row.key()).hash
-}
-
-#[derive(Clone)]
-struct Segment {
-    rows: HashTable<Row>,
-    /// Where hashbrown keeps its tags, with the slots below them, as of the last insertion. It is
-    /// used only to prefetch, so being wrong costs only time.
-    tags: usize,
-    /// How many leading bits of their position all its rows share.
-    depth: u32,
-    /// No row here has an earlier deadline.
-    soonest: Millis,
 }
 
 /// Sums over the rows.
@@ -112,7 +93,7 @@ pub(crate) struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        let segment = Segment { rows: HashTable::new(), tags: 0, depth: 0, soonest: Millis::MAX };
+        let segment = Segment::new(0, 0);
         let totals = Totals::default();
         Self {
             directory: vec![0],
@@ -128,12 +109,12 @@ impl Default for Table {
 }
 
 impl Table {
-    #[inline]
     /// No row has an earlier deadline.
     pub fn soonest(&self) -> Millis {
         self.soonest
     }
 
+    #[inline]
     pub fn totals(&self) -> Totals {
         let queues = self.queues.as_ref().map_or(0, |queues| queues.footprint());
         Totals { bytes: self.totals.bytes + queues, ..self.totals }
@@ -317,7 +298,7 @@ impl Table {
         // segment grows like any hash table instead.
         let longest = (64 + 4 * (crate::key::groups() - 1)) * self.segments.len();
         let lopsided = *depth == self.depth && self.directory.len() > longest;
-        if len < slots * 13 / 16 && slots > 16 {
+        if len < slots * 27 / 32 && slots > 16 {
             // It is full only of the marks that removed rows leave.
             self.segments[segment].resize(slots * 7 / 8, &mut self.totals);
         } else if slots < SEGMENT_SLOTS || lopsided {
@@ -341,13 +322,7 @@ impl Table {
             self.directory = self.directory.iter().flat_map(|&segment| [segment; 2]).collect();
             self.depth = depth;
         }
-        let half = || Segment {
-            rows: HashTable::with_capacity(SEGMENT_SLOTS * 7 / 8),
-            tags: 0,
-            depth,
-            soonest: Millis::MAX,
-        };
-        let mut halves = [half(), half()];
+        let mut halves = [(); 2].map(|()| Segment::new(SEGMENT_SLOTS * 7 / 8, depth));
         self.totals.bytes -= self.segments[old].footprint();
         let rows = std::mem::take(&mut self.segments[old].rows);
         rows.iter().for_each(Row::prefetch);
@@ -364,152 +339,9 @@ impl Table {
         self.segments.push(high);
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &Row> {
-        self.segments.iter().flat_map(|segment| &segment.rows)
-    }
-
-    /// Visits about `count` rows from `from` on, and returns where to go on, unless that is the end.
-    pub fn scan<'a>(
-        &'a self,
-        from: Position,
-        count: usize,
-        visit: impl FnMut(&'a Row),
-    ) -> Option<Position> {
-        self.scan_through(from, Position::MAX, count, visit)
-    }
-
-    /// The same, with the end at `end`.
-    pub fn scan_through<'a>(
-        &'a self,
-        mut from: Position,
-        end: Position,
-        mut count: usize,
-        mut visit: impl FnMut(&'a Row),
-    ) -> Option<Position> {
-        let mut ahead = Vec::new();
-        while count > 0 {
-            let Segment { rows, depth, .. } = &self.segments[self.segment_of(from)];
-            let mut last = end.min(from | (u64::from(Position::MAX) >> depth) as Position);
-            rows.iter().for_each(Row::prefetch);
-            ahead.clear();
-            ahead.extend(rows.iter().map(|row| (position(rehash(row)), row)));
-            ahead.retain(|(position, _)| (from..=last).contains(position));
-            if ahead.len() > count {
-                last = ahead.select_nth_unstable_by_key(count - 1, |&(position, _)| position).1.0;
-                ahead.retain(|&(position, _)| position <= last);
-            }
-            ahead.iter().for_each(|&(_, row)| visit(row));
-            count = count.saturating_sub(ahead.len());
-            from = last.checked_add(1).filter(|&next| next <= end)?;
-        }
-        Some(from)
-    }
-
-    /// A row chosen by `random`, each about as likely as any other.
-    pub fn pick(&self, random: u64) -> Option<&Row> {
-        let (before, after) = self.segments.split_at(self.segment_of(position(random << 24)));
-        let rows = &after.iter().chain(before).find(|segment| !segment.rows.is_empty())?.rows;
-        // Trying slots at random is just as fair as counting through them, and rarely takes long.
-        let next = |state: &u64| Some(state.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(1));
-        let mut slots = std::iter::successors(next(&random), next).take(32);
-        let hit =
-            slots.find_map(|state| rows.get_bucket((state >> 32) as usize % rows.num_buckets()));
-        hit.or_else(|| rows.iter().nth((random >> 32) as usize % rows.len()))
-    }
-
-    /// The next segment, in rotation, that may hold a row expired at `now`.
-    pub fn next_due(&mut self, now: Millis) -> Option<usize> {
-        if self.soonest >= now {
-            return None;
-        }
-        let mut in_rotation = (self.sweep..self.segments.len()).chain(0..self.sweep);
-        let Some(due) = in_rotation.find(|&segment| self.segments[segment].soonest < now) else {
-            self.soonest = self.segments.iter().fold(Millis::MAX, |min, it| min.min(it.soonest));
-            return None;
-        };
-        self.sweep = due + 1;
-        Some(due)
-    }
-
-    /// Removes a segment's expired rows, and returns how many rows it looked at. The caller must
-    /// [`update`](Self::update) each row in `overdue`, of which only some parts have expired.
-    pub fn expire(
-        &mut self,
-        segment: usize,
-        now: Millis,
-        is_spared: impl Fn(&Row) -> bool,
-        overdue: &mut Vec<Box<[u8]>>,
-        mut removed: impl FnMut(Row),
-    ) -> usize {
-        let segment = &mut self.segments[segment];
-        // A bare row has no deadline, and its slot says so.
-        let read =
-            segment.rows.iter().filter(|row| !row.is_bare()).inspect(|row| row.prefetch()).count();
-        let looked_at = read + (segment.rows.len() - read).div_ceil(BARE_ROWS_PER_READ);
-        for row in segment.rows.extract_if(|row| row.is_expired(now) && !is_spared(row)) {
-            self.tally.iter_mut().for_each(|tally| tally.add(&row, -1));
-            self.totals.subtract(&row);
-            removed(row);
-        }
-        segment.soonest = Millis::MAX;
-        for row in &segment.rows {
-            match row.next_deadline() {
-                Some(deadline) if deadline < now && !is_spared(row) => {
-                    overdue.push(row.key().into())
-                }
-                Some(deadline) => segment.soonest = segment.soonest.min(deadline),
-                None => {}
-            }
-        }
-        segment.shrink_if_sparse(&mut self.totals);
-        self.reset_if_empty();
-        looked_at
-    }
-
     /// Takes a few hundred rows out of a table that is being thrown away, and has no other use.
     pub fn shed(&mut self) -> Option<impl ExactSizeIterator<Item = Row> + use<>> {
         self.segments.pop().map(|segment| segment.rows.into_iter())
-    }
-}
-
-impl Segment {
-    fn insert(&mut self, hash: u64, row: Row) -> usize {
-        self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
-        let entry = self.rows.insert_unique(hash, row, rehash);
-        let index = entry.bucket_index();
-        self.tags = std::ptr::from_ref(entry.get()).addr() + (index + 1) * size_of::<Row>();
-        index
-    }
-
-    #[inline]
-    fn is_full(&self) -> bool {
-        self.rows.len() == self.rows.capacity()
-    }
-
-    fn footprint(&self) -> usize {
-        let waste = if self.rows.num_buckets() == SEGMENT_SLOTS { PAGE_WASTE_BYTES } else { 0 };
-        allocated(self.rows.allocation_size()) + waste
-    }
-
-    #[cold]
-    fn resize(&mut self, capacity: usize, totals: &mut Totals) {
-        totals.bytes -= self.footprint();
-        let rows = std::mem::replace(&mut self.rows, HashTable::with_capacity(capacity));
-        rows.iter().for_each(Row::prefetch);
-        let soonest = self.soonest;
-        for row in rows {
-            self.insert(rehash(&row), row);
-        }
-        // `expire` has left out the rows that its caller is about to update.
-        self.soonest = soonest;
-        totals.bytes += self.footprint();
-    }
-
-    #[inline]
-    fn shrink_if_sparse(&mut self, totals: &mut Totals) {
-        if self.rows.num_buckets() > 16 && self.rows.len() < self.rows.num_buckets() / 8 {
-            self.resize(self.rows.len() * 2, totals);
-        }
     }
 }
 

@@ -27,13 +27,13 @@ fn slots_take_about_the_same_for_each_row_at_any_size_and_under_churn() {
     let per_row = |table: &Table| table.totals().bytes as f64 / table.totals().keys as f64 - 16.0;
     for n in 0..60_000 {
         add(&mut table, &name(n));
-        assert!(n < 30_000 || per_row(&table) < 19.5, "{} at {n}", per_row(&table));
+        assert!(n < 30_000 || per_row(&table) < 17.5, "{} at {n}", per_row(&table));
     }
     for n in 0..180_000 {
         table.remove(table.find(Key::new(name(n).as_bytes())).unwrap().0);
         add(&mut table, &name(n + 60_000));
     }
-    assert!(per_row(&table) < 22.0, "{}", per_row(&table));
+    assert!(per_row(&table) < 19.0, "{}", per_row(&table));
 }
 
 #[test]
