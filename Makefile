@@ -2,8 +2,8 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
-.PHONY: bench-storage test-applications tools settings-doc commands-doc
 .PHONY: tune profile package
+.PHONY: bench-hotzone bench-storage test-applications tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -85,6 +85,10 @@ profile: build ## Draw a flame graph of the server under load
 package: ## Make a .deb and a tarball in target/dist
 	cargo build --locked --release --package heatsink
 	scripts/package $(RELEASE)/heatsink $(TARGET)/dist
+
+bench-hotzone: build ## Send 90% of a cluster's reads to one key, and plot the load
+	ETCD_BIN=$${ETCD_BIN:-$$(scripts/tool etcd)} $(WITH_SETTINGS) $(RELEASE)/heatsink-bench hotzone \
+		--plots $(TARGET) $(call flag,ENGINE,engine) $(call flag,DIR,dir) $(ARGS)
 
 bench-hot-keys: ## Measure what finding hot keys costs
 	cargo bench --locked --package heatsink --bench hot_keys $(ARGS)

@@ -1,6 +1,6 @@
 //! The setting shared by all benchmarks that start their own servers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -184,6 +184,33 @@ impl Lab {
         &self.cpus[usize::from(self.cpus.len() > 1)..]
     }
 
+    /// The CPUs that the load leaves free, or its own if there is no other.
+    pub fn node_cpus(&self) -> &[usize] {
+        &self.cpus[..(self.cpus.len() - 1).max(1)]
+    }
+
+    /// Where temporary folders go.
+    pub fn dir(&self) -> &Path {
+        &self.args.dir
+    }
+
+    /// Starts a Heatsink server with one core.
+    pub fn start_node(&self, engine: Engine, flags: &str, cpu: usize) -> Result<Server> {
+        Server::start(
+            self.program(Product::Heatsink)?,
+            engine,
+            (flags, false),
+            &[cpu],
+            self.load_cpu,
+            self.dir(),
+        )
+    }
+
+    fn program(&self, product: Product) -> Result<&Program> {
+        let program = self.programs.iter().find(|program| program.product == product);
+        program.with_context(|| format!("this row needs {}", product.name()))
+    }
+
     /// Runs `work` against a fresh server. Cores share CPUs only if there are too few.
     pub fn with_server<T>(
         &self,
@@ -210,8 +237,7 @@ impl Lab {
         options: (&str, bool),
         work: impl FnOnce(&mut Server) -> Result<T>,
     ) -> Result<T> {
-        let program = self.programs.iter().find(|program| program.product == product);
-        let program = program.with_context(|| format!("this row needs {}", product.name()))?;
+        let program = self.program(product)?;
         let cpus: Vec<usize> = self.cpus.iter().copied().cycle().take(cores).collect();
         let mut server =
             Server::start(program, engine, options, &cpus, self.load_cpu, &self.args.dir)?;

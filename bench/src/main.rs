@@ -1,8 +1,10 @@
 //! Load generator and peer comparison for Heatsink. `docs/benchmarks.md` describes the method.
 
 mod clients;
+mod cluster;
 mod control;
 mod generator;
+mod hotzone;
 mod interrupt;
 mod lab;
 mod load;
@@ -56,6 +58,8 @@ enum Command {
     Client(clients::Args),
     /// Let a popular entry expire under many callers, with and without single-flight
     Stampede(stampede::Args),
+    /// Send most reads of a cluster to one key, with and without the HotZone
+    Hotzone(hotzone::Args),
     #[command(hide = true)]
     StampedeWorker(stampede::worker::Args),
 }
@@ -72,6 +76,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Profile(args) => profile::run(args),
         Command::Client(args) => clients::run(args),
         Command::Stampede(args) => stampede::run(args),
+        Command::Hotzone(args) => hotzone::run(args),
         Command::StampedeWorker(args) => return stampede::worker::run(args),
     }?;
     let json = serde_json::to_string_pretty(&report)? + "\n";

@@ -71,7 +71,7 @@ impl Publication {
     /// Takes back a message of work that has been undone. An invalidation goes out all the same,
     /// since its key's readers have been forgotten.
     pub fn cancel(&mut self) {
-        if let Body::Message { .. } | Body::Command(_) | Body::Relayed(_) = self.body {
+        if let Body::Message { .. } | Body::Command(_) | Body::Relayed(..) = self.body {
             self.recipients.clear();
         }
     }
@@ -90,7 +90,7 @@ pub enum Body {
     /// The client with this id, which was to get the recipient's invalidations, has gone.
     RedirectBroken(u64),
     /// A channel and its message, for the other nodes. The recipient's core sends it to them.
-    Relayed([Bytes; 2]),
+    Relayed(Kind, [Bytes; 2]),
     /// A line for monitors.
     Command(String),
     /// Nothing is written. The recipient waits for it, to know that it has all earlier messages.
@@ -171,9 +171,9 @@ pub struct Channels {
 
 impl Node {
     /// Addresses a channel's message to the other nodes, if this is one of a cluster.
-    pub fn relay(&self, channel: &[u8], payload: &[u8], out: &mut Vec<Publication>) {
+    pub fn relay(&self, kind: Kind, channel: &[u8], payload: &[u8], out: &mut Vec<Publication>) {
         if self.cluster.is_some() {
-            let body = Body::Relayed([channel, payload].map(Bytes::copy_from_slice));
+            let body = Body::Relayed(kind, [channel, payload].map(Bytes::copy_from_slice));
             self.channels.send(vec![Address::default()], body, out);
         }
     }
@@ -272,7 +272,7 @@ impl Channels {
         let text = match &body {
             Body::Invalidate(Some(key)) => key.len(),
             Body::Command(line) => line.len(),
-            Body::Relayed([channel, payload]) => channel.len() + payload.len(),
+            Body::Relayed(_, [channel, payload]) => channel.len() + payload.len(),
             _ => 0,
         };
         let weight = size_of::<Publication>() + size_of_val(&*recipients) + text;

@@ -42,15 +42,18 @@ pub enum Claimant {
     Lease,
     /// Is told of a write, a delete that finds something, or expiry.
     Waiter,
+    /// Is told of everything, for the sake of copies on other nodes.
+    Zone,
 }
 
 impl Claimant {
-    const ALL: [Self; 2] = [Self::Lease, Self::Waiter];
+    const ALL: [Self; 3] = [Self::Lease, Self::Waiter, Self::Zone];
 
     fn minds(self, event: Event) -> bool {
         match self {
             Self::Lease => event != Event::Expired,
             Self::Waiter => event != Event::DeletedAbsent,
+            Self::Zone => true,
         }
     }
 }

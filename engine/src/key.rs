@@ -87,7 +87,7 @@ fn grouped(hash: u64, bytes: &[u8], bucket_of: BucketOf) -> u64 {
 }
 
 /// A key that outlives its request, with the database it belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnedKey {
     hash: u64,
     db: Db,

@@ -6,13 +6,13 @@ mod spread;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use heatsink_wire::{BUCKETS, SLOTS};
+use heatsink_wire::{SLOTS, bucket_of_slot};
 
 use crate::machine::{Commands, Patience, Request};
 use crate::net::{Chart, Cluster, Node, Place};
 use crate::profile::Effect;
 use crate::routing::{Next, Outcome, Route, Target, Trip};
-use crate::{Client, Command, Error, Reply, Result, Value};
+use crate::{Client, Command, Error, Reply, Result, ServerError, Value};
 use scope::Scope;
 
 /// How long a zone gets to answer, before the read goes to the owner.
@@ -30,6 +30,8 @@ pub(crate) struct Courier<'a> {
     now: Duration,
     /// Set if a command may wait in the server, and so needs a connection to itself.
     waiter: Option<&'a Client>,
+    /// It carries a transaction whose keys seem to be in several slots.
+    spans_slots: bool,
 }
 
 /// Whom a command is for.
@@ -60,7 +62,7 @@ impl<'a> Courier<'a> {
     ) -> Option<Self> {
         let cluster = node.cluster.get()?;
         let now = cluster.now();
-        Some(Self { node, cluster, patience, started: now, now, waiter })
+        Some(Self { node, cluster, patience, started: now, now, waiter, spans_slots: false })
     }
 
     /// Runs one command, on as many nodes as it concerns.
@@ -80,8 +82,11 @@ impl<'a> Courier<'a> {
     }
 
     /// Runs commands from `MULTI` to `EXEC`, on the node of their first key.
-    pub async fn transact(self, commands: Vec<Command>, effect: Effect) -> Result<Reply> {
-        let bucket = scope::first_bucket(&commands[1..commands.len() - 1])?;
+    pub async fn transact(mut self, commands: Vec<Command>, effect: Effect) -> Result<Reply> {
+        let slots = scope::slots(&commands[1..commands.len() - 1])?;
+        // Each of two nodes would send it to the other.
+        self.spans_slots = slots.iter().any(|slot| *slot != slots[0]);
+        let bucket = slots.first().copied().map(bucket_of_slot);
         let to = bucket.map_or(Addressee::Home, |_| Addressee::Bucket);
         let trip = scope::plain_trip(bucket.unwrap_or(0), effect);
         self.carry(Commands::Many(commands), effect, to, trip).await
@@ -114,6 +119,10 @@ impl<'a> Courier<'a> {
                 (_, value) => (value, reply.hot),
             });
             let outcome = outcome(telling, is_zone);
+            if self.spans_slots && matches!(outcome, Outcome::Moved { .. }) {
+                let text = b"CROSSSLOT Keys in request don't hash to the same slot";
+                return Err(ServerError::new(text).into());
+            }
             match self.cluster.judge(&mut trip, outcome, effect) {
                 Next::Again(pause) if self.pause(pause, self.gives_up(outcome, is_zone)).await => {}
                 Next::Again(_) if is_zone => return Err(Error::Timeout),
@@ -224,6 +233,5 @@ fn moved(message: &str) -> Option<Outcome> {
     let (slot, address) = message.split_once(' ')?;
     let (slot, (ip, port)) = (slot.parse::<u16>().ok()?, address.rsplit_once(':')?);
     let to = std::net::SocketAddr::new(ip.parse().ok()?, port.parse().ok()?);
-    let bucket = slot / (SLOTS / BUCKETS) as u16;
-    (usize::from(bucket) < BUCKETS).then_some(Outcome::Moved { bucket, to })
+    (usize::from(slot) < SLOTS).then(|| Outcome::Moved { bucket: bucket_of_slot(slot), to })
 }

@@ -95,16 +95,17 @@ fn is_copyable(command: &Command) -> bool {
         && command.words().count() == 2)
 }
 
-/// The bucket of the first key that any of the commands has.
-pub(super) fn first_bucket(commands: &[Command]) -> Result<Option<u16>> {
+/// The slot of the first key of each command that has one.
+pub(super) fn slots(commands: &[Command]) -> Result<Vec<u16>> {
+    let mut slots = Vec::new();
     for command in commands {
-        match Scope::of(command, command.profile()?) {
-            Scope::Key(key) => return Ok(Some(bucket(key))),
-            Scope::Slots(..) => return Ok(command.words().nth(1).map(bucket)),
-            Scope::Home | Scope::Nodes(_) | Scope::Scan => {}
-        }
+        slots.extend(match Scope::of(command, command.profile()?) {
+            Scope::Key(key) => Some(slot(key)),
+            Scope::Slots(..) => command.words().nth(1).map(slot),
+            Scope::Home | Scope::Nodes(_) | Scope::Scan => None,
+        });
     }
-    Ok(None)
+    Ok(slots)
 }
 
 /// The command for each slot, with the positions of its keys among all.

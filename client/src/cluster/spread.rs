@@ -86,7 +86,8 @@ impl Courier<'_> {
         let only_reads =
             self.waiter.is_none() && profiles.iter().all(|it| it.effect == Effect::Reads);
         // A command without a key goes with the one before it.
-        let mut bucket = scope::first_bucket(&commands)?;
+        let first_slot = |it| scope::slots(std::slice::from_ref(it)).ok()?.pop();
+        let mut bucket = commands.iter().find_map(first_slot).map(heatsink_wire::bucket_of_slot);
         let (mut pieces, mut plans) = (Vec::with_capacity(commands.len()), Vec::new());
         for (command, profile) in commands.into_iter().zip(profiles) {
             let (effect, first) = (profile.effect, pieces.len());

@@ -63,6 +63,7 @@ pub struct Cluster {
     pub me: NodeId,
     /// The version of the table in which this process joined.
     pub incarnation: u64,
+    pub(crate) marks: super::Desk,
     version: AtomicU64,
     table: Mutex<Arc<Table>>,
     wishes: Mutex<Wishes>,
@@ -78,6 +79,7 @@ impl Cluster {
         Self {
             me,
             incarnation: table.version,
+            marks: super::Desk::default(),
             version: AtomicU64::new(table.version),
             table: Mutex::new(table),
             wishes: Mutex::default(),

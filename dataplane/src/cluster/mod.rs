@@ -20,6 +20,7 @@ pub(crate) use heatsink_engine::storage::boot_time;
 pub use heatsink_wire::{Learner, Member, NodeId, Placement, Table};
 pub(crate) use membership::Membership;
 pub use membership::Refusal;
+pub(crate) use membership::{Desk, Edit};
 pub use proposal::{Change, Proposal};
 pub use slots::redirect;
 pub(crate) use slots::{CROSS_SLOT, Endpoint, redirect_slot};

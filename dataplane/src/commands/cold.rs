@@ -56,6 +56,9 @@ impl<'a> Call<'a> {
     pub fn each_need(&self, db: &mut Db, mut each: impl FnMut(Need<Key<'a>>)) {
         let (command, args, usage) = (self.resolved.command, self.args, self.usage());
         match command.keys {
+            Keys::At(_) if command.name == "peer.fetch" => {
+                db_in(args.at(2)).inspect(|&db| each(Need::Key(db, self.key(), usage)));
+            }
             Keys::At(_) => each(Need::Key(*db, self.key(), usage)),
             keys => {
                 keys.positions(args).for_each(|at| each(Need::Key(*db, self.key_at(at), usage)))

@@ -6,6 +6,7 @@ use super::Arity::{AtLeast, Exactly};
 use super::error::excerpt;
 use super::{Call, Command, CommandError, Effect, Keys, Outcome, Run, View, parse};
 use crate::access::User;
+use crate::cluster::{Cluster, Edit};
 use crate::hot::{Mark, MarkError, Order, Target};
 use crate::protocol::Reply;
 
@@ -118,6 +119,15 @@ fn no_more<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Outcome {
     words.next().map_or(Ok(()), |word| Err(unexpected(word, "no more arguments")))
 }
 
+/// A cluster's marks are in etcd, and not in rows.
+fn submit(cluster: &Cluster, edit: Edit) -> Outcome {
+    if !edit.caller.may_park {
+        let cause = "in a cluster, marks are kept in etcd; change them outside MULTI and scripts";
+        return Err(CommandError::other(cause));
+    }
+    cluster.marks.submit(edit)
+}
+
 fn mark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut words = call.args.from(1);
     let mark = parse_mark(view, &mut words)?;
@@ -129,6 +139,9 @@ fn mark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
         Some(word) => return Err(unexpected(word, "EX or no more arguments")),
     };
     no_more(words)?;
+    if let Some(cluster) = &view.node.cluster {
+        return submit(cluster, Edit { mark, set: Some(deadline), caller: view.caller });
+    }
 
     let row = mark.row_key();
     let row = Key::new(&row);
@@ -143,6 +156,9 @@ fn unmark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     let mut words = call.args.from(1);
     let mark = parse_mark(view, &mut words)?;
     no_more(words)?;
+    if let Some(cluster) = &view.node.cluster {
+        return submit(cluster, Edit { mark, set: None, caller: view.caller });
+    }
 
     let row = mark.row_key();
     let row = Key::new(&row);
@@ -155,9 +171,13 @@ fn unmark(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
 /// Reads the rows and not the hub, so that the reply waits until the marks in it are durable.
 fn marks(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
     let now = view.now;
-    let rows = view.shards().flat_map(|shard| shard.rows(SYSTEM_DB));
-    let mut marks: Vec<_> =
-        rows.filter_map(|row| Some((Mark::from_row_key(row.key())?, row.deadline()))).collect();
+    let mut marks: Vec<_> = if view.node.cluster.is_some() {
+        view.node.hot.expire_marks(now);
+        view.node.hot.marks().into_iter().collect()
+    } else {
+        let rows = view.shards().flat_map(|shard| shard.rows(SYSTEM_DB));
+        rows.filter_map(|row| Some((Mark::from_row_key(row.key())?, row.deadline()))).collect()
+    };
     if let Some(user) = view.node.access.limits_of(view.caller.actor) {
         marks.retain(|(mark, _)| is_within(mark, &user));
     }

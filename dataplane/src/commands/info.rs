@@ -73,6 +73,12 @@ const HEATSINK_COUNTERS: &[Counter] = &[
     ("blind_writes", |view| over_shards(view, |it| it.data.cache_stats().blind_writes)),
     ("rows_dropped", |view| over_shards(view, |it| it.data.cache_stats().evicted)),
     ("hot_copy_hits", |view| over_cores(view, |it| &it.hot_copy_hits)),
+    ("hotzone_hits", |view| over_cores(view, |it| &it.hotzone_hits)),
+    ("hotzone_declined", |view| view.node.zones.counts.declined.load(Relaxed)),
+    ("hotzone_fetches", |view| view.node.zones.counts.fetches.load(Relaxed)),
+    ("hotzone_renewals", |view| view.node.zones.counts.renewals.load(Relaxed)),
+    ("hotzone_recalls", |view| view.node.zones.counts.recalls.load(Relaxed)),
+    ("pubsub_unrelayed", |view| view.node.channels.unrelayed.load(Relaxed)),
     ("cross_core_requests", |view| over_cores(view, |it| &it.cross_core_requests)),
     ("lease_grants", |view| over_shards(view, |it| it.leases.grants)),
     ("lease_waits", |view| over_shards(view, |it| it.leases.waits)),
@@ -303,10 +309,12 @@ fn heatsink(view: &mut View<'_>, out: &mut Report) {
     out.field("engine", view.node.settings.current().engine);
     out.field("cores", cores.len());
     out.counters(view, HEATSINK_COUNTERS);
-    // Only a cluster has other nodes to spread hot reads over.
-    out.field("hotzone_hits", 0);
     let resident = |it: &Partition| (0..DATABASES).map(|db| it.data.usage_of(db).keys as u64).sum();
     out.field("resident_keys", over_shards(view, resident));
+    let (copies, bytes) = view.node.zones.usage();
+    out.field("hotzone_copies", copies);
+    out.field("hotzone_bytes", bytes);
+    out.field("hotzone_leased_keys", view.node.zones.leased());
     out.field("partial_shards", over_shards(view, |it| it.data.is_partial().into()));
     let estimates =
         |it: &Partition| (0..DATABASES).any(|db| !it.data.known_census(db).exact).into();

@@ -48,6 +48,7 @@ pub mod table;
 mod tools;
 mod transaction;
 mod view;
+mod zone;
 
 pub use cold::Need;
 pub use dispatch::Admission;

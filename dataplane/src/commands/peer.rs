@@ -3,6 +3,7 @@
 use heatsink_wire::{NodeId, RequestBuilder};
 
 use super::Arity::Exactly;
+use super::pubsub::publish_here;
 use super::{Call, Command, CommandError, Context, Flag, Outcome, excerpt};
 use crate::node::Node;
 use crate::protocol::Reply;
@@ -14,7 +15,15 @@ pub const INTRODUCED: u32 = 1;
 
 pub const COMMANDS: &[Command] = &[
     Command::keyless("peer.hello", Exactly(4), hello).with(&[Flag::NoMulti]),
-    Command::keyless("peer.publish", Exactly(3), publish).with(&[Flag::Peer]),
+    // These bring a channel and a message that was published on the sender.
+    Command::keyless("peer.publish", Exactly(3), |cx, call, reply| {
+        publish_here(Kind::Channel, cx, call, reply)
+    })
+    .with(&[Flag::Peer]),
+    Command::keyless("peer.spublish", Exactly(3), |cx, call, reply| {
+        publish_here(Kind::ShardChannel, cx, call, reply)
+    })
+    .with(&[Flag::Peer]),
 ];
 
 /// Writes what a link to the node `to` sends before anything else.
@@ -46,9 +55,4 @@ fn hello(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     cx.session.peer = Some(from);
     reply.ok();
     Ok(())
-}
-
-/// `PEER.PUBLISH channel message`: a message that was published on the sender.
-fn publish(cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
-    super::pubsub::publish_here(Kind::Channel, cx, call, reply)
 }

@@ -133,9 +133,7 @@ impl Call<'_> {
 
 fn publish(kind: Kind, cx: &mut Context<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
     publish_here(kind, cx, call, reply)?;
-    if kind == Channel {
-        cx.view.node.relay(&call.args[1], &call.args[2], &mut cx.view.tally.publications);
-    }
+    cx.view.node.relay(kind, &call.args[1], &call.args[2], &mut cx.view.tally.publications);
     Ok(())
 }
 

@@ -56,6 +56,8 @@ impl<'a> Call<'a> {
 /// What a core gathers from the commands that it runs.
 pub struct Tally {
     pub counter: Counter,
+    /// In a cluster, unless a command is using it.
+    pub zone: Option<Box<crate::cluster::zone::Local>>,
     /// Requests run here. Each key of a command that was split over shards counts as one.
     pub requests: u64,
     /// Set by each write that goes through [`Context::run`].
@@ -88,6 +90,7 @@ impl Tally {
     pub fn new(counter: Counter, usage: Arc<Usage>) -> Self {
         Self {
             counter,
+            zone: None,
             requests: 0,
             wrote: false,
             backup: None,
@@ -280,6 +283,25 @@ impl View<'_> {
         };
         self.tally.requests += 1;
         outcome.map_or_else(|error| self.fail(call, error, mark, reply), |()| Ran::Replied)
+    }
+
+    /// Runs a read of one key in a view of another node's copies. It is that node which counts it
+    /// towards the key's heat.
+    #[inline]
+    pub fn read_copy(&mut self, call: &Call<'_>, reply: &mut Reply) {
+        self.tally.reading = true;
+        let mark = reply.mark();
+        match call.resolved.command.run {
+            Run::Data(handler) => {
+                _ = handler(self, call, reply).map_err(|error| self.fail(call, error, mark, reply));
+            }
+            Run::EachKey(piece, gather) => {
+                gather.before(1, reply);
+                let number = piece(self, call.key(), call.args.slice(1, 1), reply);
+                gather.after(number, reply);
+            }
+            Run::Session(_) | Run::Subcommands(_) => unreachable!("{} reads no key", call.name()),
+        }
     }
 
     #[inline(always)]

@@ -139,6 +139,18 @@ impl Candidates {
         }
     }
 
+    /// Counts reads that were served elsewhere.
+    pub fn record_reads(&mut self, id: KeyId, db: u16, key: &[u8], reads: Tally) {
+        if self.table.find(id.0, |known| known.counts.id == id).is_none() {
+            self.keep_at_most(CAPACITY - 1);
+            self.insert(Counts::new(id, KeyName::new(db, key)), false);
+        }
+        let known = self.table.find_mut(id.0, |known| known.counts.id == id);
+        let [tally, _] = &mut known.expect("it has been inserted").counts.tallies;
+        (tally.requests, tally.bytes) =
+            (tally.requests + reads.requests, tally.bytes + reads.bytes);
+    }
+
     #[cold]
     fn sample(&mut self, id: KeyId, db: u16, key: &[u8], write: bool, bytes: u64) {
         // A random gap, because a fixed one could stay in step with a client's loop.

@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 64 << 20;
 /// A larger row is not copied.
 const MAX_ROW_BYTES: usize = MAX_BYTES / 4;
 /// Nor is a larger collection, which the owner would have to copy part by part.
-const MAX_COLLECTION_BYTES: usize = 512 << 10;
+pub const MAX_COLLECTION_BYTES: usize = 512 << 10;
 /// A collection is copied once it has been read once for every so many of its bytes. Otherwise a
 /// mark over many of them would make the owner copy a whole one for each stray read.
 const BYTES_PER_READ: usize = 4 << 10;

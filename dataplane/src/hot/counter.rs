@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::candidates::Candidates;
+use super::candidates::{Candidates, Tally};
 use super::hub::{Hub, Report, Snapshot};
 use super::stats::KeyId;
 use super::tuning::LONGEST_SLEEP;
@@ -47,6 +47,13 @@ impl Counter {
     #[inline]
     pub fn record(&mut self, hash: u64, db: u16, key: &[u8], write: bool, bytes: usize) {
         self.candidates.record(KeyId::new(hash, db), db, key, write, bytes as u64);
+    }
+
+    /// Counts reads of one key that zones have served.
+    pub fn record_reads(&mut self, hash: u64, db: u16, key: &[u8], requests: u64, bytes: u64) {
+        if requests > 0 {
+            self.candidates.record_reads(KeyId::new(hash, db), db, key, Tally { requests, bytes });
+        }
     }
 
     /// Picks up new verdicts, marks and settings, and hands in the counts if the period is over.
@@ -96,6 +103,23 @@ impl Counter {
     pub fn wants_copy(&self, hash: u64, db: u16, key: &[u8]) -> bool {
         let verdict = self.verdict(hash, db);
         !verdict.churning && (verdict.read_hot || self.snapshot.marks.covers(db, key))
+    }
+
+    /// Whether the key's reads alone make it hot. A mark does not.
+    pub fn is_read_hot(&self, hash: u64, db: u16) -> bool {
+        self.verdict(hash, db).read_hot
+    }
+
+    /// Whether a mark covers the key.
+    pub fn is_marked(&self, db: u16, key: &[u8]) -> bool {
+        self.snapshot.marks.covers(db, key)
+    }
+
+    /// The keys that are marked by name, each with its database.
+    pub fn marked_keys(&self) -> impl Iterator<Item = (u16, &[u8])> {
+        let marks = self.snapshot.marks.deadlines.keys();
+        let named = marks.filter(|mark| matches!(mark.target, super::Target::Key(_)));
+        named.map(|mark| (mark.db, mark.target.name()))
     }
 
     /// Whether the key's writes alone make it hot. A mark does not.

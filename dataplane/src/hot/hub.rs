@@ -1,5 +1,6 @@
 //! Where the cores, the merger and the commands meet.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -108,6 +109,17 @@ impl Hub {
     /// Removes `mark`, and says whether it was set.
     pub fn unmark(&self, mark: &Mark) -> bool {
         self.remove_marks(|set, _| set == mark)
+    }
+
+    /// All marks, each with its deadline.
+    pub fn marks(&self) -> BTreeMap<Mark, Option<u64>> {
+        self.snapshot().marks.deadlines.clone()
+    }
+
+    /// Takes on a cluster's marks in place of its own.
+    pub fn replace_marks(&self, marks: BTreeMap<Mark, Option<u64>>) {
+        let (_marking, marks) = (lock(&self.marking), Arc::new(Marks::new(marks)));
+        self.publish(|snapshot| snapshot.marks = marks);
     }
 
     /// Removes the marks whose deadline has come by `unix_ms`.

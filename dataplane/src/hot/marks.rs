@@ -148,13 +148,13 @@ impl Matcher {
 /// An unchanging set of marks, each with its deadline in milliseconds since 1970.
 #[derive(Default)]
 pub(super) struct Marks {
-    deadlines: BTreeMap<Mark, Option<u64>>,
+    pub deadlines: BTreeMap<Mark, Option<u64>>,
     /// Sorted by database.
     matchers: Vec<(u16, Matcher)>,
 }
 
 impl Marks {
-    fn new(deadlines: BTreeMap<Mark, Option<u64>>) -> Self {
+    pub fn new(deadlines: BTreeMap<Mark, Option<u64>>) -> Self {
         let mut matchers = BTreeMap::<u16, Matcher>::new();
         for mark in deadlines.keys() {
             matchers.entry(mark.db).or_default().add(&mark.target);

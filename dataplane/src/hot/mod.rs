@@ -16,7 +16,7 @@ mod tests;
 mod tuning;
 mod verdict;
 
-pub(crate) use copies::{Copies, Fetched, Wanted};
+pub(crate) use copies::{Copies, Fetched, MAX_COLLECTION_BYTES, Wanted};
 pub use counter::Counter;
 pub use hub::Hub;
 pub use marks::{MAX_MARKS, Mark, MarkError, Target};

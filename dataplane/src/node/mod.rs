@@ -29,6 +29,7 @@ pub use usage::Usage;
 use crate::access::Access;
 use crate::backup::Backups;
 use crate::cluster::Cluster;
+use crate::cluster::zone::Zones;
 use crate::hot::Hub;
 use crate::memory::Memory;
 use crate::monitor::Monitors;
@@ -52,6 +53,7 @@ pub struct CoreStats {
     /// Requests of its connections that other cores ran.
     pub cross_core_requests: AtomicU64,
     pub hot_copy_hits: AtomicU64,
+    pub hotzone_hits: AtomicU64,
     pub keyspace_hits: AtomicU64,
     pub keyspace_misses: AtomicU64,
     /// The time it did not sleep, in microseconds.
@@ -130,6 +132,7 @@ pub struct Node {
     pub certificates: Option<Arc<Certificates>>,
     /// None on a single node. Every core is woken when its table changes.
     pub cluster: Option<Cluster>,
+    pub zones: Zones,
     pub clock: Clock,
     pub cores: Box<[Core]>,
     pub doors: crate::cluster::Doors,
@@ -170,6 +173,7 @@ impl Node {
         Ok(Self {
             address,
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
+            zones: cluster.as_ref().map(|_| Zones::new(values.cores)).unwrap_or_default(),
             cluster,
             access,
             certificates,

@@ -45,6 +45,7 @@ impl Reactor {
     #[inline]
     pub(super) fn finish_work(&mut self) -> Seq {
         self.follow_memory_if_due();
+        self.notice_lent_writes();
         if self.own[0].as_ref().is_some_and(|partition| partition.data.has_changes()) {
             self.own_view().announce_changes(Cause::Changed);
         }
@@ -129,7 +130,10 @@ impl Reactor {
         }
         self.wake_all(voters);
         let committed = match logged {
-            _ if self.node.cluster.is_some() => self.replicated(logged),
+            _ if self.node.cluster.is_some() => {
+                let replicated = self.replicated(logged);
+                self.within_zone_ceiling(replicated)
+            }
             logged => logged.unwrap_or(0),
         };
         if std::mem::replace(&mut self.committed, committed) == committed {

@@ -91,6 +91,8 @@ pub struct Connection {
     /// Its next request is a write to a shard whose log is behind, or needs a long script's shard.
     pub throttled: bool,
     pub ahead: Ahead,
+    /// It has waited for zones to give up the keys that its next request writes.
+    pub has_recalled: bool,
     /// How many fences it waits for, behind messages that it has to get before it goes on.
     pub fences: usize,
     /// Its batch that other cores have a part in.
@@ -128,6 +130,7 @@ impl Connection {
             starved: true,
             throttled: false,
             ahead: Ahead::default(),
+            has_recalled: false,
             fences: 0,
             flight: None,
             batch_limit: MAX_BATCH / 8,

@@ -45,7 +45,7 @@ impl Reactor {
         for message in &delivery.messages {
             for &recipient in message.recipients().iter().filter(|it| it.core == core) {
                 match &message.body {
-                    Body::Relayed(message) => self.relay(message),
+                    Body::Relayed(kind, message) => self.relay(*kind, message),
                     body => self.with_client(recipient, |this, it| this.deliver(body, it)),
                 }
             }

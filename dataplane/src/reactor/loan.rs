@@ -200,6 +200,7 @@ impl Reactor {
         partition.data.set_merge_policy(self.merge_policy());
         self.loans.want_for(&mut partition);
         self.own[0] = Some(partition);
+        self.notice_lent_writes();
         self.hold_answers(gate);
         if let Some(receipt) = receipt {
             self.hold(gate, Release::Mail(receipt.origin, Mail::Part(receipt)));

@@ -1,7 +1,7 @@
 //! What one core sends to one other, outside the ticket order.
 
-use heatsink_engine::OwnedKey;
 use heatsink_engine::storage::Seq;
+use heatsink_engine::{Claimant, OwnedKey};
 
 use super::Reactor;
 use super::accept::Arrival;
@@ -41,6 +41,7 @@ pub enum Mail {
     Chore(Chore),
     /// A message for the channel that announces hot keys.
     HotEvent(String),
+    Zone(super::zone::Notice),
 }
 
 /// Mail that needs the core's shard, and so waits while that is lent.
@@ -51,6 +52,8 @@ pub enum Chore {
     Read { address: Address, needs: Vec<Need<OwnedKey>> },
     /// This client has gone.
     Forget(u64),
+    /// No zone has asked for this key for a while.
+    Unlend(OwnedKey),
     /// A backup wants rows from memory, or no more of them.
     Backup(crate::backup::Errand),
 }
@@ -100,11 +103,12 @@ impl Reactor {
                 copies.into_iter().for_each(|copy| self.copies.install(copy, self.now_millis));
             }
             Mail::Rows(address) => self.rows_have_come(address),
+            Mail::Zone(notice) => self.heed(notice),
             Mail::Chore(chore) => self.chores.push(chore),
             Mail::HotEvent(text) => {
                 let out = &mut self.order.publications;
                 self.node.channels.publish(Kind::Channel, HOT_CHANNEL, text.as_bytes(), out);
-                self.node.relay(HOT_CHANNEL, text.as_bytes(), out);
+                self.node.relay(Kind::Channel, HOT_CHANNEL, text.as_bytes(), out);
             }
         }
     }
@@ -153,6 +157,11 @@ impl Reactor {
                 }
                 Chore::Backup(errand) => errand.run(&mut partition.data),
                 Chore::Read { address, needs } => reads.push((address, needs)),
+                Chore::Unlend(key) => {
+                    if self.tally.zone.as_ref().is_some_and(|it| !it.lender.knows(&key)) {
+                        partition.data.unclaim(Claimant::Zone, key.db(), key.key());
+                    }
+                }
                 Chore::Fetch { core, keys } => {
                     let fetched =
                         keys.into_iter().map(|key| Fetched::from(&mut partition.data, key));

@@ -27,6 +27,7 @@ mod secured;
 mod serve;
 mod sockets;
 mod tick;
+mod zone;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -87,6 +88,7 @@ pub struct Reactor {
     handshakes: secured::Handshakes,
     links: link::Links,
     replication: replication::Replication,
+    zone: zone::Timers,
 
     /// The core's shard, unless it is lent.
     own: [Option<Box<Partition>>; 1],
@@ -149,6 +151,8 @@ fn new_tally(node: &Node, core: usize, now: Instant) -> Box<Tally> {
 impl Reactor {
     pub fn new(Setup { core, node, ring, cursor, shard, log, listeners, own_cpu }: Setup) -> Self {
         let (now, cores) = (Instant::now(), node.cores.len());
+        let mut tally = new_tally(&node, core, now);
+        tally.zone = node.cluster.as_ref().map(|_| crate::cluster::zone::Local::new(core));
         Self {
             core,
             ring,
@@ -166,6 +170,7 @@ impl Reactor {
             links: link::Links::default(),
             replication: replication::Replication::default(),
             own: [Some(replication::partition(shard, &node, core))],
+            zone: zone::Timers::default(),
             copies: Copies::new(),
             chores: Vec::new(),
             order: order::Order::new(cursor),
@@ -193,7 +198,7 @@ impl Reactor {
             values: node.settings.current(),
             settings_version: None,
             memory_followed: 0,
-            tally: new_tally(&node, core, now),
+            tally,
             traffic: tick::Traffic::default(),
             latency: latency_histogram(),
             latency_since: now,
@@ -280,6 +285,7 @@ impl Reactor {
         }
         self.trim_cache();
         self.follow_congestion();
+        self.tend_zone();
         self.send_relayed();
         self.flush_links();
         self.store_stats();

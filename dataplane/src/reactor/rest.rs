@@ -66,6 +66,7 @@ impl Reactor {
         let deadlines = [
             self.flush_deadline(),
             self.replication_deadline(),
+            self.zone.deadline,
             shard.and(self.pacer.deadline()),
             shard.and_then(|partition| partition.leases.deadline()),
             shard.and_then(|partition| partition.waiters.deadline()),

@@ -176,6 +176,7 @@ impl Reactor {
                     && resolved.route == Route::Pieces
                     && command.writes()
                     && self.node.memory.refuses(connection.session.db, args.size()))
+                || (end > first && self.node.zones.is_in_the_way_of(&Call { args, resolved }))
                 || (end > first && !self.passes_door(&Call { args, resolved }))
                 || (end > first && args.size() >= crate::commands::disk::LARGE_WRITE_BYTES)
             {

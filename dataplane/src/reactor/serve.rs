@@ -61,6 +61,7 @@ impl Reactor {
         }
         let mut unit = self.unit_for(connection);
         let stop = self.run_here(connection, &mut inbox, &mut unit, Holding::Own);
+        connection.has_recalled = false;
         unit.gate = self.finish_work();
         self.read_clock();
         match stop {
@@ -171,6 +172,7 @@ impl Reactor {
                 if before >= allowed {
                     allowed = connection.session.allowed_until(&inbox.batch, before, prefetched);
                     allowed = self.first_at_door(inbox, allowed);
+                    allowed = self.first_leased_write(inbox, allowed);
                 }
                 self.run_plain(connection, inbox, allowed, room, &mut unit.reply);
                 self.run_copied(connection, inbox, allowed, room, &mut unit.reply);
@@ -375,6 +377,12 @@ impl Reactor {
             && self.fence(connection)
         {
             connection.session.drained = true;
+            return Err(Stop::Done);
+        }
+        if self.node.zones.leased() > 0
+            && matches!((&admission, &holding), (Admission::Run, Holding::Own))
+            && self.waits_for_recall(connection, call)
+        {
             return Err(Stop::Done);
         }
         let mut needed = admission.shards(call, &connection.session, self.node.cores.len());

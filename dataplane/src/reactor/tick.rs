@@ -89,6 +89,7 @@ impl Reactor {
         stats.keyspace_hits.store(self.tally.lookups[1], Relaxed);
         stats.keyspace_misses.store(self.tally.lookups[0], Relaxed);
         stats.hot_copy_hits.store(self.copies.hits, Relaxed);
+        stats.hotzone_hits.store(self.tally.zone.as_ref().map_or(0, |it| it.mirror.hits), Relaxed);
         stats.cross_core_requests.store(self.traffic.cross_core_requests, Relaxed);
         stats.received_bytes.store(self.traffic.received_bytes, Relaxed);
         stats.sent_bytes.store(self.traffic.sent_bytes, Relaxed);
@@ -143,6 +144,7 @@ impl Reactor {
         self.end_login_delays();
         self.end_slow_handshakes();
         self.tend_links();
+        self.sweep_zone();
         self.retry_writes();
         self.follow_memory(Occasion::Exactly);
         self.order.forget_applied();

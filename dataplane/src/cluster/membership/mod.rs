@@ -5,6 +5,7 @@ mod counter;
 mod identity;
 mod join;
 mod lease;
+mod marks;
 mod refusal;
 mod registry;
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use heatsink_engine::storage::label;
 
+pub(crate) use marks::{Desk, Edit};
 pub use refusal::Refusal;
 #[cfg(test)]
 pub(super) use registry::encode;
@@ -139,6 +141,10 @@ impl Membership {
                 counter.run(shared, cluster_of(&node), shift);
             })?;
         }
+        let marked = node.clone();
+        self.employ("etcd-marks", move |shared, shift| {
+            cluster_of(&marked).marks.run(&shared.registry, &marked, shift);
+        })?;
         let node = node.clone();
         self.employ("etcd-agent", move |shared, shift| {
             let agent = Agent::new(shared, &node, identity, record);
@@ -147,16 +153,25 @@ impl Membership {
                 node.fail("the thread that follows etcd has panicked");
             }
         })?;
-        // Nobody waits for this one, which may be in a long read.
+        let (shared, weak) = (self.shared.clone(), self.node.clone());
+        self.watch(self.shared.registry.state(), move || shared.bell.ring())?;
+        self.watch(self.shared.registry.marks(), move || {
+            weak.upgrade().inspect(|node| cluster_of(node).marks.ring());
+        })
+    }
+
+    /// Has `ring` called whenever a key under `prefix` may have changed. Nobody waits for the
+    /// thread, which may be in a long read.
+    fn watch(&self, prefix: String, ring: impl Fn() + Send + 'static) -> Result<(), Refusal> {
         let shared = self.shared.clone();
         self.crew.spawn("etcd-watch", move |shift| {
             let ring = || {
-                shared.bell.ring();
+                ring();
                 shift.goes_on_after(Duration::ZERO)
             };
             let mut pause = Duration::ZERO;
             while shift.goes_on_after(pause) {
-                let outcome = shared.registry.etcd.watch(&shared.registry.state(), ring);
+                let outcome = shared.registry.etcd.watch(&prefix, ring);
                 pause = if outcome.is_ok() { WATCH_RETRY / 20 } else { WATCH_RETRY };
             }
         })?;

@@ -5,6 +5,7 @@
 //! | `state/table` | The format, the engine and the compressed table | None |
 //! | `state/live/NODE` | `loading` or `ready` | The node's |
 //! | `state/controller` | The elected node's number | That node's |
+//! | `marks/all` | The hot marks | None |
 //! | `disks/DISK` | The highest count that the disk is known to have reached | None |
 
 use std::collections::BTreeMap;
@@ -63,6 +64,11 @@ impl Registry {
     /// The prefix of the keys that nodes watch.
     pub fn state(&self) -> String {
         format!("{}state/", self.root)
+    }
+
+    /// The prefix of the marks, which are watched apart.
+    pub fn marks(&self) -> String {
+        format!("{}marks/", self.root)
     }
 
     fn table(&self) -> String {

@@ -237,9 +237,10 @@ impl<K: Ord + Clone, V, R> Keeper<K, V, R> {
         self.timers.insert((due, key.clone()));
     }
 
-    /// The key that a fetch is for, unless that has been given up.
-    pub fn key_of(&self, number: u64) -> Option<&K> {
-        self.fetches.get(&number)
+    /// The key that a fetch is for and when it was made, unless it has been given up.
+    pub fn fetch_of(&self, number: u64) -> Option<(&K, Duration)> {
+        let key = self.fetches.get(&number)?;
+        Some((key, self.entries[key].fetch.as_ref()?.asked_at))
     }
 
     /// Takes the owner's answer: the value and its size, unless the zone has that version, and

@@ -232,11 +232,6 @@ impl<K: Ord + Clone, W> Lender<K, W> {
         });
     }
 
-    /// Whether [`Lender::next_action`] has one.
-    pub fn has_actions(&self) -> bool {
-        !self.actions.is_empty()
-    }
-
     /// The next thing to do. They must be done in order.
     pub fn next_action(&mut self) -> Option<LenderAction<K, W>> {
         self.actions.pop_front()

@@ -7,14 +7,21 @@
 
 mod keeper;
 mod lender;
+mod local;
+mod mirror;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod validity;
+pub(crate) mod wire;
 
 use std::time::Duration;
 
 pub use keeper::{Declined, Held, Keeper, KeeperAction, Read};
 pub use lender::{Lender, LenderAction, Terms};
+pub(crate) use local::Local;
+use mirror::Mirror;
+pub(crate) use shared::{MAX_STRING_BYTES, Parked, Zones};
 pub use validity::{Reads, Validity};
 
 /// How long the owner honours a lease, from when it grants it.

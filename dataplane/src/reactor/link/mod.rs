@@ -22,6 +22,8 @@ use line::{Line, Stage};
 /// holds up those behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
+    Fetch,
+    Recall,
     Messages,
     Replication,
     Libraries,
@@ -139,6 +141,8 @@ impl Reactor {
 
     fn on_link_event(&mut self, link: Link, event: LinkEvent<'_, '_>) {
         match link.lane {
+            Lane::Fetch => self.fetch_answered(event),
+            Lane::Recall => self.recall_answered(link, event),
             Lane::Messages => self.relayed(link, event),
             Lane::Replication => self.follower_answered(link, event),
             Lane::Libraries => self.libraries_offered(link, &event),

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use heatsink_wire::NodeId;
 
 use super::{Lane, Link, LinkEvent};
+use crate::pubsub::Kind;
 use crate::reactor::Reactor;
 
 /// A node that is this far behind misses the messages that follow.
@@ -20,7 +21,7 @@ pub struct Relay(BTreeMap<NodeId, Backlog>);
 
 #[derive(Default)]
 struct Backlog {
-    messages: VecDeque<[Bytes; 2]>,
+    messages: VecDeque<(Kind, [Bytes; 2])>,
     bytes: usize,
 }
 
@@ -29,8 +30,9 @@ fn weight(message: &[Bytes; 2]) -> usize {
 }
 
 impl Reactor {
-    /// Queues a channel's message for every other node that is running.
-    pub(in crate::reactor) fn relay(&mut self, message: &[Bytes; 2]) {
+    /// Queues a channel's message for every other node that is running. That goes for a shard
+    /// channel too, whose subscribers then miss nothing when its slot moves.
+    pub(in crate::reactor) fn relay(&mut self, kind: Kind, message: &[Bytes; 2]) {
         let cluster = self.node.cluster.as_ref().expect("only a cluster relays");
         for member in cluster.table().nodes.iter().filter(|it| it.up && it.id != cluster.me) {
             let backlog = self.links.relay.0.entry(member.id).or_default();
@@ -39,7 +41,7 @@ impl Reactor {
                 continue;
             }
             backlog.bytes += weight(message);
-            backlog.messages.push_back(message.clone());
+            backlog.messages.push_back((kind, message.clone()));
         }
     }
 
@@ -55,10 +57,10 @@ impl Reactor {
 
     /// Returns whether all of it has gone.
     fn send_backlog(&mut self, node: NodeId, backlog: &mut Backlog) -> bool {
-        while let Some(message) = backlog.messages.front() {
+        while let Some((kind, message)) = backlog.messages.front() {
             let link = Link { lane: Lane::Messages, node, core: 0 };
             let Ok(request) = self.link_request(link, 0) else { return false };
-            request.arg(b"PEER.PUBLISH");
+            request.arg(if *kind == Kind::Channel { b"PEER.PUBLISH" } else { b"PEER.SPUBLISH" });
             for part in message {
                 match part.len() {
                     ..SHARED_BYTES => request.arg(part),

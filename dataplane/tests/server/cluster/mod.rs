@@ -2,7 +2,9 @@
 
 mod clients;
 mod etcd;
+mod hotzone;
 mod identity;
+mod native;
 mod operations;
 mod protocol;
 mod replication;
