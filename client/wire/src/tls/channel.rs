@@ -12,6 +12,7 @@ use super::TlsError;
 /// The first byte that a TLS client sends.
 pub const HANDSHAKE_BYTE: u8 = 0x16;
 const ALERT_BYTE: u8 = 0x15;
+const HEADER_BYTES: usize = 5;
 /// The most plaintext in a record.
 const RECORD_BYTES: usize = 16 << 10;
 /// More than any cipher adds to a record.
@@ -205,16 +206,29 @@ impl Channel {
     pub fn receive(
         &mut self,
         bytes: &mut [u8],
-        plaintext: impl FnMut(&[u8]),
+        mut plaintext: impl FnMut(&[u8]),
     ) -> Result<(), TlsError> {
-        if self.has_ended || self.is_closed {
+        if self.is_closed {
             return Ok(());
         }
-        let outcome = self.take_in(bytes, plaintext);
+        // Only the end of a record that has begun is copied. The others are opened where they are.
+        let (end, rest) = bytes.split_at_mut(self.missing().min(bytes.len()));
+        let outcome = match end {
+            [] => self.take_in(rest, plaintext),
+            _ => self.take_in(end, &mut plaintext).and_then(|()| self.take_in(rest, plaintext)),
+        };
         if outcome.is_err() {
             (self.is_closed, self.held) = (true, Vec::new());
         }
         outcome
+    }
+
+    /// How much is still to come of the record that the held bytes begin with, if they say.
+    fn missing(&self) -> usize {
+        self.held.first_chunk().map_or(0, |&[_, _, _, high, low]| {
+            (HEADER_BYTES + usize::from(u16::from_be_bytes([high, low])))
+                .saturating_sub(self.held.len())
+        })
     }
 
     fn take_in(&mut self, bytes: &mut [u8], plaintext: impl FnMut(&[u8])) -> Result<(), TlsError> {
@@ -226,7 +240,9 @@ impl Channel {
         }
         let Self { side, held, owed, has_ended, .. } = self;
         let sinks = Sinks { records: owed, plaintext, has_ended };
-        if held.is_empty() {
+        if *sinks.has_ended {
+            return Ok(());
+        } else if held.is_empty() {
             let used = side.advance(bytes, Then::Nothing, sinks)?;
             held.extend_from_slice(&bytes[used..]);
         } else {

@@ -81,6 +81,15 @@ fn nodes_and_clients_get_in_by_certificate_and_password() {
     let status = heatsink(&line, &[("HEATSINKCLI_PASSWORD", "secret")]);
     assert!(status.output.contains(&nodes[2].address().to_string()), "{status:?}");
 
+    let mut reader = NativeClient::connect(admin(&nodes[0]).stream().peer_addr().unwrap());
+    assert!(reader.run("ZONE.READ 0 GET own0").error().starts_with("NOAUTH"));
+    reader.run("AUTH app word");
+    assert!(!format!("{:?}", reader.run("ZONE.READ 0 GET own0")).contains("NOPERM"));
+    for read in ["GET other", "MGET other", "PEER.FETCH own0 1 2 3 4 5 6", "ZONE.READ 0 GET other"]
+    {
+        assert!(reader.run(&format!("ZONE.READ 0 {read}")).error().starts_with("NOPERM"), "{read}");
+    }
+
     // Knowing the cluster's id is not enough to pass for a node.
     let address = admin(&nodes[0]).stream().peer_addr().unwrap();
     for (login, code) in [
