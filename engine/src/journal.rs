@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use crate::collection::{self, Collection, Malformed};
 use crate::key::{Db, Key};
 use crate::merge::{DirtyElements, MergeQueue};
 use crate::row::{Millis, Parts, Row};
@@ -18,6 +19,19 @@ pub(crate) const HAS_ELEMENTS: u8 = 0x80;
 #[inline]
 pub(crate) fn record_of(stamp: u32, open: Seq) -> Seq {
     open.saturating_sub((open as u32).wrapping_sub(stamp).into())
+}
+
+/// The id of a stored collection's elements, or 0 if it has none, and the collection without them.
+pub(crate) fn begin_collection(
+    kind: u8,
+    value: &[u8],
+) -> Result<(u64, Box<dyn Collection>), Malformed> {
+    let (id, header) = match kind & HAS_ELEMENTS {
+        0 => (&[0; 8], value),
+        _ => value.split_first_chunk().ok_or(Malformed)?,
+    };
+    let mut collection = collection::empty(kind & !HAS_ELEMENTS)?;
+    collection.set_header(header).map(|()| (u64::from_be_bytes(*id), collection))
 }
 
 pub(crate) struct Journal {

@@ -1,6 +1,7 @@
 //! The `heatsink` command line.
 
 mod backup;
+mod check;
 mod cluster;
 mod endpoint;
 mod import;
@@ -38,6 +39,7 @@ fn command() -> Command {
         .arg_required_else_help(true)
         .subcommand(serve::command())
         .subcommand(cluster::command())
+        .subcommand(check::command())
         .subcommand(crate::top::command())
         .subcommand(backup::command())
         .subcommand(restore::command())
@@ -56,6 +58,7 @@ pub fn run() -> ExitCode {
     let outcome = match command().get_matches().subcommand() {
         Some(("serve", flags)) => serve::run(flags),
         Some(("cluster", flags)) => cluster::run(flags),
+        Some(("check", flags)) => check::run(flags),
         Some(("top", flags)) => crate::top::run(flags).map_err(Failure::from),
         Some(("backup", flags)) => backup::run(flags),
         Some(("restore", flags)) => restore::run(flags),

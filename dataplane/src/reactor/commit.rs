@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use heatsink_engine::MergePolicy;
-use heatsink_engine::storage::{Log, Seq};
+use heatsink_engine::storage::{Log, Room, Seq};
 
 use super::Reactor;
 use super::connection::{Connection, Phase, Unit};
@@ -212,9 +212,10 @@ impl Reactor {
         };
         let tree = &self.node.cores[self.core].tree;
         let pause_after = |bytes| tree.get().map_or(Duration::ZERO, |it| it.pause_after(bytes));
-        self.pacer.is_paused(self.now, pause_after)
+        let is_ahead = self.pacer.is_paused(self.now, pause_after) || partition.data.lacks_memory();
+        // On a full disk checkpoints may be waiting for the very deletes that would be held.
+        (is_ahead && self.room < Room::Scarce)
             || partition.data.backlog_bytes() > space.backlog_limit()
-            || partition.data.lacks_memory()
     }
 
     /// Tells the other cores whether this shard takes writes, and learns which of theirs do.

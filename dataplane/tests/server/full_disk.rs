@@ -70,6 +70,31 @@ fn assert_refuses_growth(client: &mut Client) {
 }
 
 #[test]
+fn without_room_for_checkpoints_deletes_and_reads_go_on() {
+    for cores in [1, 3] {
+        let launch = Launch::new(cores, Engine::Durable).with("checkpoint-bytes", "256kb");
+        let mut server = launch.start();
+        let (mut client, mut queued) = (server.client(), server.client());
+        assert_eq!(queued.run_all(&["MULTI", "SET a b"])[1], Value::simple("QUEUED"));
+        // Segments fit in this, and a value's file does not.
+        limit_file_size(&server, 32 << 10);
+        let count = fill(&mut client, 40_000);
+        wait_until("the log to say why", || server.process.output().contains("ulimit -f"));
+        assert!(client.info_text("disk_error").contains(launch.dir().to_str().unwrap()));
+        assert_refuses_growth(&mut client);
+        assert_misconf(&queued.run("EXEC"));
+        assert_eq!(client.run(&format!("DEL key{}", count - 1)).integer(), 1);
+        assert_holds(&mut client, count - 1, 40_000);
+
+        limit_file_size(&server, INFINITY);
+        wait_for_writes(&mut client);
+        server.restart();
+        assert_holds(&mut server.client(), count - 1, 40_000);
+        assert_eq!(server.client().run("DBSIZE").integer(), count.cast_signed());
+    }
+}
+
+#[test]
 fn a_write_that_found_no_room_is_unseen_until_it_is_repeated() {
     for cores in [1, 3] {
         let mut server = Server::start(cores, Engine::Durable);

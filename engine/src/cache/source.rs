@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::collection::{self, Kind, Malformed};
-use crate::journal::HAS_ELEMENTS;
+use crate::collection::{Kind, Malformed};
+use crate::journal::begin_collection;
 use crate::key::Db;
 use crate::row::Row;
 use crate::storage::{BucketOf, Result, Seq, Snapshot, StoredRow, TreeHandle};
@@ -84,18 +84,8 @@ impl OnDisk {
         if kind == Kind::String as u8 {
             return Ok(Row::new(key, (*value).into(), stored.deadline()));
         }
-        let with_header = || {
-            let (id, header) = match kind & HAS_ELEMENTS {
-                0 => (0, &*value),
-                _ => {
-                    let (id, header) = value.split_first_chunk().ok_or(Malformed)?;
-                    (u64::from_be_bytes(*id), header)
-                }
-            };
-            let mut collection = collection::empty(kind & !HAS_ELEMENTS)?;
-            collection.set_header(header).map(|()| (id, collection))
-        };
-        let (id, mut collection) = with_header().map_err(|Malformed| self.snapshot.malformed())?;
+        let (id, mut collection) =
+            begin_collection(kind, &value).map_err(|Malformed| self.snapshot.malformed())?;
         if id != 0 {
             let (db, bucket) = (self.stored_db(db), (self.source.bucket_of)(key));
             let add = |name: &[u8], value: &[u8]| collection.set_element(name, Some(value));

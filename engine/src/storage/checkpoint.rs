@@ -6,19 +6,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Seq;
-use super::effect::EffectHeader;
-use super::error::Result;
-use super::fold::Fold;
-use super::reader::{Reader, Stop};
+use super::error::{Result, StorageError};
+use super::reader::Reader;
 use super::segment::LogFolder;
+use super::space::{Attempts, Room, Space};
 use super::tree::{Compactor, MOST_RUNS, Pace, Tree};
 use super::upkeep::Progress;
 use crate::Millis;
 
-/// Whether a fold has used up its memory: half the log bytes that trigger a checkpoint.
-pub(super) fn is_full(fold: &Fold, checkpoint_bytes: u64) -> bool {
-    fold.bytes() >= checkpoint_bytes / 2
-}
+/// On a full disk, the fold of a checkpoint that fails shrinks to this.
+const SMALLEST_FOLD: u64 = 16 << 10;
+
+/// On a full disk, how soon deletes are checkpointed so that compaction can free their space.
+const FULL_DISK_INTERVAL: Duration = Duration::from_millis(300);
 
 /// Makes one checkpoint, of the records up to `through` or as many as fit in memory.
 pub(super) fn advance(
@@ -43,11 +43,10 @@ fn fold_and_ingest(
     let mut fold = tree.start_fold();
     let mut pace = Pace::of_checkpoint(tree);
     for _ in from.seq..through {
-        match fold_record(&mut reader, &mut fold, &mut pace) {
-            Ok(()) => {}
-            Err(Stop::BadBatch) => return Err(reader.lost_batch()),
-            Err(Stop::Failed(error)) => return Err(error),
-        }
+        reader.durable_record(|effect, len| {
+            fold.apply(effect);
+            pace.work(len / 2).map(drop)
+        })?;
         if fold.bytes() >= fold_bytes() {
             break;
         }
@@ -61,22 +60,6 @@ fn fold_and_ingest(
     Ok(taken)
 }
 
-fn fold_record(reader: &mut Reader<'_>, fold: &mut Fold, pace: &mut Pace<'_>) -> Result<(), Stop> {
-    let record = reader.record()?;
-    let mut left = record.effects_len;
-    while left > 0 {
-        let header = EffectHeader::decode(reader.take(EffectHeader::LEN)?);
-        let len = |header: &EffectHeader| (EffectHeader::LEN + header.body_len()) as u64;
-        let Some(header) = header.filter(|header| len(header) <= left) else {
-            return Err(reader.damaged("a record holds a malformed effect").into());
-        };
-        left -= len(&header);
-        fold.apply(header.with_body(reader.take(header.body_len())?));
-        pace.work(header.body_len() / 2)?;
-    }
-    reader.skip(record.participants_len())
-}
-
 /// Folds the log into the tree whenever the schedule wants it.
 pub(super) struct Checkpoints {
     pub folder: LogFolder,
@@ -84,12 +67,17 @@ pub(super) struct Checkpoints {
     progress: Arc<Progress>,
     /// A time, and the last record that had been logged by then.
     sighting: Option<(Millis, Seq)>,
+    space: Arc<Space>,
+    attempts: Attempts,
+    /// Bounds the fold after checkpoints have found the disk full.
+    frugal_bytes: u64,
 }
 
 impl Checkpoints {
-    pub fn new(folder: LogFolder, tree: Tree, progress: Arc<Progress>) -> Self {
+    pub fn new(folder: LogFolder, tree: Tree, progress: Arc<Progress>, space: Arc<Space>) -> Self {
         tree.start_boot(folder.boot);
-        Self { folder, tree, progress, sighting: None }
+        let attempts = Attempts::new(space.clone());
+        Self { folder, tree, progress, sighting: None, space, attempts, frugal_bytes: u64::MAX }
     }
 
     /// Makes a checkpoint if one is due, and says whether it did.
@@ -103,10 +91,12 @@ impl Checkpoints {
         let through = committed.min(cut.unwrap_or(Seq::MAX));
         let last = progress.checkpointed.load(SeqCst);
         let is_wanted = is_due || cut == Some(through) || self.tree.closing.load(SeqCst);
-        let advances = is_wanted && through > last;
+        let advances = (is_wanted || self.attempts.is_failing()) && through > last;
         if advances {
-            let fold_bytes = || schedule.fold_bytes();
-            let taken = fold_and_ingest(&mut self.tree, &self.folder, through, fold_bytes)?;
+            let Some(taken) = self.attempt(through)? else {
+                self.attempts.error().inspect(|&error| self.refuse_cuts(error));
+                return Ok(false);
+            };
             let position = self.tree.position(self.folder.boot);
             schedule.checkpointed(position.log_bytes, taken, self.tree.ingested_rows.load(Relaxed));
             progress.set_checkpoint(position);
@@ -120,6 +110,33 @@ impl Checkpoints {
             self.tree.vouch_for(clock);
         }
         Ok(advances)
+    }
+
+    /// Returns the memory that the checkpoint took, or `None` if the disk has no room for any.
+    fn attempt(&mut self, through: Seq) -> Result<Option<u64>> {
+        let Self { folder, tree, progress, attempts, frugal_bytes, .. } = self;
+        let schedule = &progress.schedule;
+        // A fold that gets as far as a clear has next to nothing to write.
+        if schedule.cleared.load(SeqCst) > progress.checkpointed.load(SeqCst) {
+            *frugal_bytes = u64::MAX;
+        }
+        let taken = attempts.run(|_| {
+            let fold_bytes = || schedule.fold_bytes().min(*frugal_bytes);
+            let (tried, taken) = (fold_bytes(), fold_and_ingest(tree, folder, through, fold_bytes));
+            *frugal_bytes = match taken {
+                Ok(_) => frugal_bytes.saturating_mul(2),
+                Err(_) => SMALLEST_FOLD.max(tried / 4),
+            };
+            taken
+        })?;
+        progress.set_lacks_room(taken.is_none());
+        Ok(taken)
+    }
+
+    fn refuse_cuts(&self, error: &StorageError) {
+        while let Some((_, then)) = self.progress.schedule.take_cut(Seq::MAX) {
+            then(Err(error.clone()));
+        }
     }
 
     /// Notes the time and the end of the log, so that the tree can vouch for that time later.
@@ -143,14 +160,25 @@ impl Checkpoints {
 
     /// The work of the checkpoints' thread. It calls `wake` after each.
     pub fn run(&mut self, wake: &dyn Fn()) -> Result<()> {
+        self.space.watch();
         while !self.progress.is_stopping() {
             let is_closing = self.tree.closing.load(SeqCst);
-            if self.tree.runs() >= MOST_RUNS && !is_closing {
+            // Then compaction may be waiting for the room that checkpoints make.
+            let is_full = self.space.room() >= Room::Scarce;
+            if self.tree.runs() >= MOST_RUNS && !is_closing && !is_full {
                 thread::park_timeout(Duration::from_millis(5));
             } else if self.step()? {
                 wake();
             } else if is_closing {
                 break;
+            } else if self.attempts.is_failing() {
+                self.attempts
+                    .rest(|| self.tree.closing.load(SeqCst) || self.progress.is_stopping());
+            } else if is_full {
+                thread::park_timeout(FULL_DISK_INTERVAL);
+                if self.tree.runs() < MOST_RUNS {
+                    self.progress.hurry(self.progress.committed.load(SeqCst));
+                }
             } else {
                 thread::park();
             }
@@ -162,20 +190,33 @@ impl Checkpoints {
 impl Drop for Checkpoints {
     fn drop(&mut self) {
         self.progress.schedule.close();
-        while let Some((_, then)) = self.progress.schedule.take_cut(Seq::MAX) {
-            then(Err(self.tree.closed()));
-        }
+        self.refuse_cuts(&self.tree.closed());
     }
 }
 
+/// Says whether there may be more to do, unless the disk has no room for it.
+pub(super) fn compact_step(
+    compactor: &mut Compactor,
+    attempts: &mut Attempts,
+) -> Result<Option<bool>> {
+    let space = attempts.space().clone();
+    attempts.run(|is_full| {
+        compactor.set_room(space.share(), is_full);
+        compactor.step()
+    })
+}
+
 /// The work of the compaction's thread.
-pub(super) fn run_compactor(tree: Tree, progress: &Progress) -> Result<()> {
+pub(super) fn run_compactor(tree: Tree, progress: &Progress, mut attempts: Attempts) -> Result<()> {
     tree.adopt_compactor();
+    attempts.space().watch();
+    let is_over = || progress.is_stopping() || tree.closing.load(SeqCst);
     let mut compactor = Compactor::new(tree.clone()).timed();
-    while !progress.is_stopping() && !tree.closing.load(SeqCst) {
-        match compactor.step() {
-            Ok(true) => {}
-            Ok(false) => compactor.idle_for().map_or_else(thread::park, thread::park_timeout),
+    while !is_over() {
+        match compact_step(&mut compactor, &mut attempts) {
+            Ok(None) => attempts.rest(is_over),
+            Ok(Some(true)) => {}
+            Ok(Some(false)) => compactor.idle_for().map_or_else(thread::park, thread::park_timeout),
             Err(_) if tree.closing.load(SeqCst) => break,
             Err(error) => return Err(error),
         }

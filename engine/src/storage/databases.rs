@@ -123,6 +123,10 @@ impl Databases {
         }
     }
 
+    pub fn numbers(&self) -> impl Iterator<Item = u16> {
+        self.iter().map(|(db, _)| db)
+    }
+
     fn iter(&self) -> impl Iterator<Item = (u16, &Database)> {
         (0..=u16::MAX).zip(&self.by_number).filter_map(|(db, slot)| Some((db, slot.as_ref()?)))
     }

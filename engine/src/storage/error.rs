@@ -67,8 +67,22 @@ pub enum StorageError {
         /// The newest version that this build knows.
         newest: u32,
     },
+    /// The disk cannot hold the data twice, which another number of cores takes for a while.
+    #[error(
+        "moving the data to another number of cores takes about {} MB of free space, \
+         and the folder is as it was; start with --cores {cores}, or mend this: {source}",
+        .bytes.div_ceil(1 << 20)
+    )]
+    NoRoomToMove {
+        /// The number that the folder has.
+        cores: u16,
+        /// The size of its trees.
+        bytes: u64,
+        /// The write that failed.
+        source: Arc<StorageError>,
+    },
     /// A file that must exist does not.
-    #[error("{} is missing; put it back. Otherwise {RESTORE}", .path.display())]
+    #[error("{} is missing; {RESTORE}", .path.display())]
     Missing {
         /// The file.
         path: PathBuf,
@@ -100,6 +114,21 @@ impl StorageError {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let Self::Io { source, .. } = self else { return false };
         matches!(source.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+    }
+
+    /// The file or folder, if this says that it is damaged, missing or unreadable for good.
+    pub fn damaged_path(&self) -> Option<&Path> {
+        match self {
+            Self::Damaged { path, .. } | Self::DamagedTree { path, .. } => Some(path),
+            Self::Missing { path } => Some(path),
+            Self::Io { path, source, .. } if source.raw_os_error() == Some(libc::EIO) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The message without its advice to run a check.
+    pub fn finding(&self) -> String {
+        self.to_string().trim_end_matches(RESTORE).trim_end_matches("; ").into()
     }
 
     pub(super) fn io(action: &'static str, path: &Path, source: io::Error) -> Self {

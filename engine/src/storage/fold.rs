@@ -97,11 +97,6 @@ impl Fold {
         Self { databases, buckets, sieve: Sieve::default(), bytes: 0 }
     }
 
-    /// An empty fold for the changes that follow this one's.
-    pub fn successor(&self) -> Self {
-        Self::new(self.databases.clone())
-    }
-
     /// The memory taken for rows, stale versions included.
     pub fn bytes(&self) -> u64 {
         self.bytes as u64

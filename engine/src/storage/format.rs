@@ -34,14 +34,14 @@ pub(super) fn unwrap<T>(
     let short = |_| damaged("it ends too early");
     let mut rest = bytes.strip_prefix(magic).ok_or_else(|| damaged("its signature is wrong"))?;
     let found = rest.try_get_u32_le().map_err(short)?;
-    if found > VERSION {
-        return Err(StorageError::NewerFormat { path: path.into(), found, newest: VERSION });
-    }
     let len = rest.try_get_u32_le().map_err(short)? as usize;
     let (mut body, mut rest) = rest.split_at(len.min(rest.len()));
     let checked = &bytes[..bytes.len() - rest.len()];
+    // Every version has this envelope, so a flipped bit does not pass for a later one.
     if rest.try_get_u32_le().map_err(short)? != crc32fast::hash(checked) {
         return Err(damaged("its checksum is wrong"));
+    } else if found > VERSION {
+        return Err(StorageError::NewerFormat { path: path.into(), found, newest: VERSION });
     }
     parse(&mut body).map_err(short)
 }

@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, BufMut};
 
 use super::error::{Context, Result, StorageError};
-use super::segment::LogFolder;
+use super::segment::{LOG, LogFolder};
+use super::space::RESERVE_FILE;
 use super::{BUCKETS, files, format};
 
 const MAGIC: format::Magic = b"HEATMANI";
 pub(super) const FILE: &str = "manifest";
 const DRAFT: &str = "manifest.new";
 const LAYOUT: &str = "layout-";
+const SHARD: &str = "shard-";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Manifest {
@@ -27,16 +29,23 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
+    pub fn path(dir: &Path) -> PathBuf {
+        dir.join(FILE)
+    }
+
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = Self::path(dir);
+        Self::decode(&path, &fs::read(&path).needing(&path)?)
+    }
+
     /// Reads the manifest of `dir`, or gives a new folder one without shards.
     pub fn read_or_create(dir: &Path) -> Result<Self> {
-        let path = dir.join(FILE);
-        match fs::read(&path).needing(&path) {
-            Ok(bytes) => {
-                // A killed process may have renamed it without syncing.
-                files::sync(dir)?;
-                Self::decode(&path, &bytes)
-            }
-            Err(StorageError::Missing { .. }) if files::numbered(dir, LAYOUT)?.is_empty() => {
+        match Self::read(dir) {
+            // A killed process may have renamed it without syncing.
+            Ok(manifest) => files::sync(dir).map(|()| manifest),
+            Err(StorageError::Missing { .. })
+                if files::numbered(dir, LAYOUT)?.is_empty() && !dir.join(RESERVE_FILE).exists() =>
+            {
                 // With this in place first, shards without a manifest always mean a lost file.
                 let shard_of_bucket = vec![0; BUCKETS.into()];
                 let empty = Self { boot: 0, layout: 0, shards: 0, shard_of_bucket };
@@ -45,6 +54,22 @@ impl Manifest {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// What a lost manifest must have said, if the folders leave no doubt.
+    pub fn deduce(dir: &Path, shard_of: fn(u16, usize) -> usize) -> Option<Self> {
+        let [layout] = files::numbered(dir, LAYOUT).ok()?[..] else { return None };
+        let folder = files::numbered_path(dir, LAYOUT, layout);
+        let shards = u16::try_from(files::numbered(&folder, SHARD).ok()?.last()? + 1).ok()?;
+        let first = files::numbered_path(&folder, SHARD, 0);
+        let [boot] = files::numbered(&first, LOG).ok()?[..] else { return None };
+        let shard_of_bucket = (0..BUCKETS).map(|it| shard_of(it, shards.into()) as u16).collect();
+        Some(Self { boot, layout, shards, shard_of_bucket })
+    }
+
+    /// In rising order.
+    pub fn buckets_of(&self, shard: u16) -> impl Iterator<Item = u16> {
+        (0..BUCKETS).filter(move |&bucket| self.shard_of_bucket[usize::from(bucket)] == shard)
     }
 
     fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
@@ -78,7 +103,7 @@ impl Manifest {
     }
 
     pub fn shard_folder(&self, dir: &Path, shard: u16) -> PathBuf {
-        files::numbered_path(&self.layout_folder(dir), "shard-", shard.into())
+        files::numbered_path(&self.layout_folder(dir), SHARD, shard.into())
     }
 
     pub fn log_folder(&self, dir: &Path, shard: u16) -> LogFolder {

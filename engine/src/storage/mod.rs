@@ -6,6 +6,7 @@
 //! formats and the rules of recovery.
 
 mod buffer;
+mod check;
 mod checkpoint;
 mod databases;
 mod effect;
@@ -24,6 +25,7 @@ mod reader;
 mod records;
 mod recovery;
 mod restore;
+mod rewrite;
 mod row;
 mod schedule;
 mod segment;
@@ -34,6 +36,7 @@ mod transaction;
 mod tree;
 mod upkeep;
 
+pub use check::{Inspection, Loss};
 pub use databases::Census;
 pub use error::{Result, StorageError};
 pub use handle::{TreeHandle, TreeStats};

@@ -5,12 +5,15 @@ use std::os::unix::fs::FileExt;
 
 use super::Seq;
 use super::buffer::{Aligned, BLOCK};
+use super::effect::{Effect, EffectHeader};
 use super::error::{Context, Result, StorageError};
 use super::format::{BatchHeader, RecordHeader};
 use super::segment::{FIRST_BATCH, LogFolder, Segment};
 
 /// One read at a time, and this short, leaves the disk to the log's own writes.
 const READ_AHEAD: usize = 1 << 20;
+
+pub(super) const LOST_BATCH: &str = "a batch that was durable fails its checksum";
 
 /// A place between two records of one boot's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,13 +59,17 @@ impl From<StorageError> for Stop {
 }
 
 /// A segment, and the part of it that was read last.
-struct Window {
+pub(super) struct Window {
     segment: Segment,
     bytes: Aligned,
     covers: Range<u64>,
 }
 
 impl Window {
+    pub fn new(segment: Segment) -> Self {
+        Self { segment, bytes: Aligned::with_capacity(READ_AHEAD), covers: 0..0 }
+    }
+
     fn open(&mut self, folder: &LogFolder, number: u64) -> Result<()> {
         self.segment = folder.open(number)?;
         self.covers = 0..0;
@@ -94,6 +101,15 @@ impl Window {
         let start = self.load(offset, BLOCK)?;
         Ok(self.segment.batch_header(offset, &self.bytes[start..]))
     }
+
+    /// The batch at `offset` if it is whole, and where in `bytes` its payload is.
+    pub fn batch(&mut self, offset: u64) -> Result<Option<(BatchHeader, Range<usize>)>> {
+        let Some(header) = self.header(offset)? else { return Ok(None) };
+        let start = self.load(offset, header.padded_len())? + BatchHeader::LEN;
+        let payload = start..start + header.payload_len as usize;
+        let is_whole = crc32fast::hash(&self.bytes[payload.clone()]) == header.payload_crc;
+        Ok(is_whole.then_some((header, payload)))
+    }
 }
 
 /// Reads ahead, so it sees only what was durable when it was opened.
@@ -111,8 +127,7 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn open(folder: &'a LogFolder, at: Position) -> Result<Self> {
-        let segment = folder.open(at.segment)?;
-        let window = Window { segment, bytes: Aligned::with_capacity(READ_AHEAD), covers: 0..0 };
+        let window = Window::new(folder.open(at.segment)?);
         Ok(Self { folder, window, at, loaded: None, unread: 0..0, joined: Vec::new() })
     }
 
@@ -139,14 +154,10 @@ impl<'a> Reader<'a> {
         if self.at.segment != self.window.segment.number {
             self.window.open(self.folder, self.at.segment)?;
         }
-        let header = self.window.header(self.at.offset)?;
-        let header = header.filter(|it| it.number == self.at.batch).ok_or(Stop::BadBatch)?;
-        let start = self.window.load(self.at.offset, header.padded_len())? + BatchHeader::LEN;
-        let end = start + header.payload_len as usize;
-        if crc32fast::hash(&self.window.bytes[start..end]) != header.payload_crc {
-            return Err(Stop::BadBatch);
-        }
-        self.unread = start + self.at.skip as usize..end;
+        let batch = self.window.batch(self.at.offset)?;
+        let (header, payload) =
+            batch.filter(|it| it.0.number == self.at.batch).ok_or(Stop::BadBatch)?;
+        self.unread = payload.start + self.at.skip as usize..payload.end;
         self.loaded = Some(header);
         Ok(())
     }
@@ -199,14 +210,49 @@ impl<'a> Reader<'a> {
         Ok(header)
     }
 
+    /// Takes a record's effects, which are `left` bytes, and passes on each with its size.
+    #[inline]
+    pub fn effects(
+        &mut self,
+        mut left: u64,
+        mut each: impl FnMut(Effect<'_>, usize) -> Result<()>,
+    ) -> Result<(), Stop> {
+        while left > 0 {
+            let header = EffectHeader::decode(self.take(EffectHeader::LEN)?);
+            let len = |header: &EffectHeader| (EffectHeader::LEN + header.body_len()) as u64;
+            let Some(header) = header.filter(|header| len(header) <= left) else {
+                return Err(self.damaged("a record holds a malformed effect").into());
+            };
+            left -= len(&header);
+            each(header.with_body(self.take(header.body_len())?), header.body_len())?;
+        }
+        Ok(())
+    }
+
+    /// Reads the next record, which is known to have been written whole.
+    #[inline]
+    pub fn durable_record(
+        &mut self,
+        each: impl FnMut(Effect<'_>, usize) -> Result<()>,
+    ) -> Result<()> {
+        let read = self.record().and_then(|record| {
+            self.effects(record.effects_len, each)?;
+            self.skip(record.participants_len())
+        });
+        read.map_err(|stop| match stop {
+            Stop::BadBatch => self.lost_batch(),
+            Stop::Failed(error) => error,
+        })
+    }
+
     /// Blames the current batch.
     pub fn damaged(&self, problem: &'static str) -> StorageError {
         StorageError::damaged(&self.window.segment.path, self.at.offset, problem)
     }
 
     /// Blames the current batch, which is bad although it was once durable.
-    pub fn lost_batch(&self) -> StorageError {
-        self.damaged("a batch that was durable fails its checksum")
+    fn lost_batch(&self) -> StorageError {
+        self.damaged(LOST_BATCH)
     }
 
     /// After [`Stop::BadBatch`], checks that the batch can be a torn tail: nothing up to the end of

@@ -14,18 +14,17 @@ use super::{Seq, checkpoint, files};
 /// Opens the trees of `manifest`, and folds into each what its log keeps.
 pub(super) fn recover(start: &Start<'_>, manifest: &Manifest) -> Result<Vec<Tree>> {
     let dir = &start.options.dir;
-    // This comes first because even opening a tree tidies its folder.
-    let folders = each_shard(dir, 0..manifest.shards, |shard, _| {
+    // Nothing is changed until all has been read, so a folder that is refused stays as it was.
+    let surveyed = each_shard(dir, 0..manifest.shards, |shard, _| {
         let folder = manifest.log_folder(dir, shard);
-        folder.check_format().map(|()| folder)
-    })?;
-    let surveyed = each_shard(dir, folders, |shard, folder| {
+        folder.check_format()?;
         let tree = Tree::open(&manifest.shard_folder(dir, shard))?;
         let survey = survey(&folder, tree.position(folder.boot), manifest.shards)?;
         Ok(((tree, folder), survey))
     })?;
     let (shards, surveys): (Vec<_>, Vec<_>) = surveyed.into_iter().unzip();
     let cuts = cut(&surveys);
+    each_shard(dir, &shards, |_, (tree, _)| tree.tidy())?;
     let folded: Seq = shards.iter().map(|(tree, folder)| tree.position(folder.boot).seq).sum();
     start.meter.begin("Recovering the log", cuts.iter().sum::<Seq>() - folded);
     let checkpoint_bytes = start.options.checkpoint_bytes_among(manifest.shards);
@@ -78,27 +77,18 @@ struct Logged {
 /// What one shard holds.
 pub(super) struct Survey {
     /// The last whole record.
-    seq: Seq,
+    pub seq: Seq,
     /// The last ticket. Tickets arrive in order, so the shard has its part of each earlier one.
     ticket: u64,
-    /// The transactions after the checkpoint.
+    /// The last ticket of the checkpoint, and the transactions after it.
+    first_ticket: u64,
     transactions: Vec<Logged>,
 }
 
 /// Reads a log from its checkpoint to its end, and makes what it read durable.
-pub(super) fn survey(folder: &LogFolder, from: Position, shards: u16) -> Result<Survey> {
-    let last = folder.numbers()?.last().map_or(from.segment, |&last| last.max(from.segment));
-    let mut survey = Survey { seq: from.seq, ticket: from.ticket, transactions: Vec::new() };
-    let mut reader = Reader::open(folder, from)?;
-    loop {
-        match survey.add_record(&mut reader, shards) {
-            Ok(()) => {}
-            Err(Stop::BadBatch) => break,
-            Err(Stop::Failed(error)) => return Err(error),
-        }
-    }
-    let end = reader.position();
-    reader.check_tail(last)?;
+fn survey(folder: &LogFolder, from: Position, shards: u16) -> Result<Survey> {
+    let mut survey = Survey::at(from);
+    let end = survey.read(folder, from, shards, |reader, len| reader.skip(len as usize))?;
     // A killed process leaves writes that can be read but are not yet durable. Other shards are
     // about to rely on them.
     (from.segment..=end.segment).try_for_each(|number| files::sync(&folder.path(number)))?;
@@ -106,9 +96,52 @@ pub(super) fn survey(folder: &LogFolder, from: Position, shards: u16) -> Result<
 }
 
 impl Survey {
-    fn add_record(&mut self, reader: &mut Reader<'_>, shards: u16) -> Result<(), Stop> {
+    /// Of a log that has nothing after `checkpoint`.
+    pub fn at(checkpoint: Position) -> Self {
+        let Position { seq, ticket, .. } = checkpoint;
+        Self { seq, ticket, first_ticket: ticket, transactions: Vec::new() }
+    }
+
+    /// Of a shard that has lost all its data. Cutting other logs for it would mend nothing.
+    pub fn of_lost_shard() -> Self {
+        Self::at(Position { ticket: u64::MAX, ..Position::START })
+    }
+
+    /// The last ticket up to record `seq`.
+    pub fn ticket_through(&self, seq: Seq) -> u64 {
+        self.transactions.iter().rfind(|it| it.seq <= seq).map_or(self.first_ticket, |it| it.ticket)
+    }
+
+    /// Adds the records from `from` on, and returns where the log ends. After an error it has those
+    /// before the damage. `effects` is given the length of each record's, and consumes them.
+    pub fn read(
+        &mut self,
+        folder: &LogFolder,
+        from: Position,
+        shards: u16,
+        mut effects: impl FnMut(&mut Reader<'_>, u64) -> Result<(), Stop>,
+    ) -> Result<Position> {
+        let last = folder.numbers()?.last().map_or(from.segment, |&last| last.max(from.segment));
+        let mut reader = Reader::open(folder, from)?;
+        loop {
+            match self.add_record(&mut reader, shards, &mut effects) {
+                Ok(()) => {}
+                Err(Stop::BadBatch) => break,
+                Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
+        let end = reader.position();
+        reader.check_tail(last).map(|()| end)
+    }
+
+    fn add_record(
+        &mut self,
+        reader: &mut Reader<'_>,
+        shards: u16,
+        effects: impl FnOnce(&mut Reader<'_>, u64) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
         let record = reader.record()?;
-        reader.skip(record.effects_len as usize)?;
+        effects(reader, record.effects_len)?;
         let pairs = reader.take(record.participants_len())?.chunks_exact(2);
         let participants: Box<[u16]> = pairs.map(|mut pair| pair.get_u16_le()).collect();
         if participants.iter().any(|&shard| shard >= shards) {

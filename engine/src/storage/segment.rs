@@ -13,7 +13,7 @@ use super::format::{self, BatchHeader};
 use super::{files, os};
 
 const MAGIC: format::Magic = b"HEATSEGM";
-const LOG: &str = "log-";
+pub(super) const LOG: &str = "log-";
 const SEGMENT: &str = "segment-";
 const DRAFT: &str = "draft";
 

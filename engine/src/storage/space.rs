@@ -11,15 +11,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::error::{Context, Result, StorageError};
 use super::{files, os};
 
-const RESERVE_FILE: &str = "reserve";
+pub(super) const RESERVE_FILE: &str = "reserve";
 
 /// How often work that lacks room is tried again, and a disk that is nearly full is measured.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// The most that a shard may accept ahead of its log.
 const LARGEST_BACKLOG: u64 = 32 << 20;
@@ -168,6 +169,11 @@ impl Space {
         })
     }
 
+    /// One shard's part of the free space.
+    pub(super) fn share(&self) -> u64 {
+        self.free_bytes() / self.shards
+    }
+
     pub(super) fn size(&self) -> u64 {
         self.size
     }
@@ -285,31 +291,56 @@ impl Space {
 /// One kind of background work, which waits out a full disk.
 pub(super) struct Attempts {
     space: Arc<Space>,
-    shortage: Option<Shortage>,
+    failure: Option<(StorageError, Shortage)>,
+    rested_at: Instant,
 }
 
 impl Attempts {
     pub fn new(space: Arc<Space>) -> Self {
-        Self { space, shortage: None }
+        Self { space, failure: None, rested_at: Instant::now() }
     }
 
-    /// Repeats `work`, which is told whether it should be frugal, for as long as the reserve can
-    /// give it room. Returns `None` if that was not enough.
+    pub fn space(&self) -> &Arc<Space> {
+        &self.space
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Why the last attempt failed, if it did.
+    pub fn error(&self) -> Option<&StorageError> {
+        self.failure.as_ref().map(|(error, _)| error)
+    }
+
+    /// Repeats `work` for as long as the reserve can give it room, and returns `None` if that was
+    /// not enough. `work` is told whether the disk is full, so that it can be frugal.
     pub fn run<T>(&mut self, mut work: impl FnMut(bool) -> Result<T>) -> Result<Option<T>> {
+        let mut steps = 0..RESERVE_STEPS;
         loop {
-            let frugal = self.space.room() >= Room::Scarce;
-            match work(frugal) {
+            let is_full = self.space.room() >= Room::Scarce;
+            match work(is_full) {
                 Err(error) if error.is_lack_of_room() => {
-                    self.shortage = Some(self.space.shortage(Room::Scarce, Some(error)));
-                    if frugal && !self.space.spend() {
+                    let shortage = self.space.shortage(Room::Scarce, Some(error.clone()));
+                    self.failure = Some((error, shortage));
+                    if is_full && !(steps.next().is_some() && self.space.spend()) {
                         return Ok(None);
                     }
                 }
                 other => {
-                    self.shortage = None;
+                    self.failure = None;
                     return other.map(Some);
                 }
             }
         }
+    }
+
+    /// Sleeps after a failure, for about as long as the work before it took, unless `is_over`.
+    pub fn rest(&mut self, is_over: impl Fn() -> bool) {
+        let until = Instant::now() + self.rested_at.elapsed().clamp(RETRY, LONGEST_REST);
+        while let Some(left) = until.checked_duration_since(Instant::now()).filter(|_| !is_over()) {
+            thread::park_timeout(left);
+        }
+        self.rested_at = Instant::now();
     }
 }

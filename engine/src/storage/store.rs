@@ -2,18 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{mem, panic, thread};
+use std::{panic, thread};
 
-use super::effect::{Effect, ElementsName, RowName};
+use super::effect::{Effect, RowName};
 use super::error::{Context, Result};
 use super::files::{self, FolderLock};
 use super::manifest::Manifest;
-use super::reader::Position;
+use super::rewrite::rewrite;
 use super::row::Content;
 use super::space::{Room, Space};
 use super::tree::Tree;
 use super::upkeep::{Link, Upkeep};
-use super::{BUCKETS, Log, Meter, checkpoint, recovery};
+use super::{BUCKETS, Log, Meter, recovery};
 use crate::collection::Malformed;
 
 /// The default for [`Options::checkpoint_bytes`].
@@ -133,8 +133,7 @@ impl<'a> Start<'a> {
         let next = self.options.next_manifest(&last);
         let mut trees = recovery::recover(self, &last)?;
         if next.layout != last.layout {
-            last.remove_other_layouts(&self.options.dir)?;
-            trees = rewrite(&self.options, trees, &next)?;
+            trees = rewrite(self, (&last, &trees), &next)?;
         }
         self.begin_boot(&next, trees)
     }
@@ -175,38 +174,6 @@ pub(super) fn each_shard<I: Send, O: Send>(
         let threads: Vec<_> = (0..=u16::MAX).zip(inputs).map(spawn).collect::<Result<_>>()?;
         let results = threads.into_iter().map(|thread| thread.join());
         results.map(|result| result.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
-    })
-}
-
-/// Makes the trees of `manifest`, and deals the rows of `old` to them.
-fn rewrite(options: &Options, old: Vec<Tree>, manifest: &Manifest) -> Result<Vec<Tree>> {
-    let dir = &options.dir;
-    files::make_folder(&manifest.layout_folder(dir))?;
-    let create = |shard, _| Tree::create(&manifest.shard_folder(dir, shard));
-    let mut trees = each_shard(dir, 0..manifest.shards, create)?;
-    let mut folds: Vec<_> = trees.iter().map(Tree::start_fold).collect();
-    let checkpoint_bytes = options.checkpoint_bytes_among(manifest.shards);
-    for source in old {
-        source.scan(|effect| {
-            let (Effect::Put(RowName { bucket, .. }, _)
-            | Effect::Element(ElementsName { bucket, .. }, ..)) = effect
-            else {
-                unreachable!("a tree holds only rows and elements");
-            };
-            let shard = usize::from(manifest.shard_of_bucket[usize::from(bucket)]);
-            let (tree, fold) = (&mut trees[shard], &mut folds[shard]);
-            fold.apply(effect);
-            if checkpoint::is_full(fold, checkpoint_bytes) {
-                let next = fold.successor();
-                tree.ingest(mem::replace(fold, next), manifest.boot, Position::START)?;
-                tree.compact_if_overdue()?;
-            }
-            Ok(())
-        })?;
-    }
-    each_shard(dir, trees.into_iter().zip(folds), |_, (mut tree, fold)| {
-        tree.ingest(fold, manifest.boot, Position::START)?;
-        Ok(tree)
     })
 }
 

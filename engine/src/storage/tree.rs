@@ -4,6 +4,7 @@
 //! decided here: rows arrive sorted and in bulk, readers take no lock, and memory has a live bound.
 
 mod compactor;
+mod copy;
 mod cursor;
 mod debt;
 mod garbage;
@@ -18,7 +19,7 @@ mod version;
 mod writer;
 
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -83,6 +84,8 @@ pub(super) struct State {
     pub workers: AtomicU64,
     /// The bound on memory, or 0.
     pub memory: AtomicU64,
+    /// The free bytes of the disk that this tree may count on.
+    pub room: AtomicU64,
     pub dropped_through: AtomicU64,
     /// The time at which more rows may have expired for good.
     pub review_at: AtomicU64,
@@ -119,15 +122,22 @@ impl Tree {
         Ok(Self::of(version))
     }
 
+    /// Opens a tree, and changes nothing on disk. Call [`tidy`](Self::tidy) before writing to it.
     pub fn open(shard_dir: &Path) -> Result<Self> {
-        let tree = Self::inspect(shard_dir)?;
-        list::remove_unlisted(&tree.version())?;
-        Ok(tree)
+        Self::inspect_around(shard_dir, |error, _| Err(error))
     }
 
-    /// Opens a tree that will only be read, and changes nothing on disk.
-    pub fn inspect(shard_dir: &Path) -> Result<Self> {
-        list::read(shelf_in(shard_dir)?).map(Self::of)
+    pub fn tidy(&self) -> Result<()> {
+        list::remove_unlisted(&self.version())
+    }
+
+    /// Opens a tree that will only be read, and changes nothing on disk. If `damaged` accepts
+    /// that a file cannot be opened, the buckets that it is given must not be read.
+    pub fn inspect_around(
+        shard_dir: &Path,
+        damaged: impl FnMut(StorageError, Range<u16>) -> Result<()>,
+    ) -> Result<Self> {
+        list::read(shelf_in(shard_dir)?, damaged).map(Self::of)
     }
 
     fn of(version: Version) -> Self {
@@ -142,6 +152,7 @@ impl Tree {
             is_polite: false.into(),
             workers: 0.into(),
             memory: 0.into(),
+            room: u64::MAX.into(),
             dropped_through: 0.into(),
             review_at: Millis::MAX.into(),
             vain_searches: 0.into(),
@@ -273,6 +284,7 @@ impl Tree {
         // A table's index and filter, a fortieth of it, are in memory while it is written.
         let largest = self.fold_bytes().saturating_mul(2).clamp(SMALLEST_TABLE, LARGEST_TABLE);
         let table_bytes = (version.disk_bytes.max(bytes) / 16).clamp(SMALLEST_TABLE, largest);
+        let table_bytes = table_bytes.min(self.room.load(Relaxed) / 4).max(SMALLEST_TABLE / 16);
         // Small runs take little of the disk, and are soon merged.
         Style { table_bytes, compressed: bytes >= version.disk_bytes / 4, filtered: true }
     }

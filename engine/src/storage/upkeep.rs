@@ -16,7 +16,7 @@ use super::files::FolderLock;
 use super::reader::Position;
 use super::schedule::Schedule;
 use super::segment::{LogFolder, Segment};
-use super::space::{self, Room, Space};
+use super::space::{self, Attempts, Room, Space};
 use super::supply::Supply;
 use super::tree::{Compactor, Tree};
 use super::{Seq, TreeHandle, checkpoint, os};
@@ -72,6 +72,12 @@ impl Progress {
 
     pub fn checkpoints_lack_room(&self) -> bool {
         self.lacks_room.load(SeqCst)
+    }
+
+    pub fn set_lacks_room(&self, lacks_room: bool) {
+        if self.lacks_room.swap(lacks_room, SeqCst) != lacks_room {
+            unpark(&self.supplier);
+        }
     }
 
     /// Whether the log holds nothing but checkpointed records and the start of one more.
@@ -210,6 +216,7 @@ pub struct Upkeep {
     supply: Supply,
     checkpoints: Checkpoints,
     compactor: Compactor,
+    compactions: Attempts,
     _lock: Arc<FolderLock>,
 }
 
@@ -228,7 +235,7 @@ impl Upkeep {
             ..Progress::default()
         });
         let (supply, segments) =
-            Supply::create(folder.clone(), checkpoint_bytes, &progress, space)?;
+            Supply::create(folder.clone(), checkpoint_bytes, &progress, space.clone())?;
         let threads = Vec::new();
         let link = Link {
             progress: progress.clone(),
@@ -238,8 +245,9 @@ impl Upkeep {
             _lock: lock.clone(),
         };
         let compactor = Compactor::new(tree.clone());
-        let checkpoints = Checkpoints::new(folder, tree, progress.clone());
-        Ok((Self { progress, supply, checkpoints, compactor, _lock: lock }, link))
+        let compactions = Attempts::new(space.clone());
+        let checkpoints = Checkpoints::new(folder, tree, progress.clone(), space);
+        Ok((Self { progress, supply, checkpoints, compactor, compactions, _lock: lock }, link))
     }
 
     pub(super) fn tree(&self) -> &Tree {
@@ -258,7 +266,8 @@ impl Upkeep {
     /// Makes a checkpoint if one is due, and says whether it did. Then compacts what is due.
     pub fn checkpoint(&mut self) -> Result<bool> {
         let made = self.checkpoints.step()?;
-        self.compactor.finish().map(|()| made)
+        while checkpoint::compact_step(&mut self.compactor, &mut self.compactions)? == Some(true) {}
+        Ok(made)
     }
 
     /// Hands the work to threads, which `link` will stop.
@@ -268,7 +277,7 @@ impl Upkeep {
         cpu: Option<usize>,
         wake: Arc<dyn Fn() + Send + Sync>,
     ) -> Result<()> {
-        let Self { progress, mut supply, mut checkpoints, .. } = self;
+        let Self { progress, mut supply, mut checkpoints, compactions, .. } = self;
         let (folder, tree) = (checkpoints.folder.clone(), checkpoints.tree.clone());
         tree.is_polite.store(cpu.is_some(), SeqCst);
         let mut spawn = |name: &str, work: Work| {
@@ -292,7 +301,7 @@ impl Upkeep {
         spawn("segments", Box::new(move |progress, wake| run_supply(&mut supply, progress, wake)))?;
         let compact = move |progress: &Progress, _: &dyn Fn()| {
             os::run_in_background();
-            checkpoint::run_compactor(tree, progress)
+            checkpoint::run_compactor(tree, progress, compactions)
         };
         spawn("compact", Box::new(compact))?;
         let fold = move |progress: &Progress, wake: &dyn Fn()| {

@@ -80,10 +80,15 @@ fn a_fresh_store_is_small() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    for file in ["manifest", "layout-1/shard-0/log-1/segment-0"] {
+    for file in ["manifest", "layout-1/shard-0/log-1/segment-0", "layout-1/shard-1/tree/list"] {
         let folder = Folder::new();
-        folder.open(1);
-        overwrite(&folder.path(file), 8, &2u32.to_le_bytes());
+        folder.open(2);
+        fs::write(folder.path("layout-1/shard-0/tree/table-9"), "not listed").unwrap();
+        let mut envelope = fs::read(folder.path(file)).unwrap();
+        envelope.truncate(16 + usize::from(u16::from_le_bytes([envelope[12], envelope[13]])));
+        envelope[8] = 2;
+        envelope.extend(crc32fast::hash(&envelope).to_le_bytes());
+        overwrite(&folder.path(file), 0, &envelope);
         let before = folder.snapshot();
         let error = folder.refusal(2);
         assert!(matches!(error, StorageError::NewerFormat { found: 2, newest: 1, .. }), "{error}");

@@ -139,6 +139,13 @@ pub fn bytes_below(root: &Path) -> u64 {
     sizes.filter(|it| it.is_file()).map(|it| it.len()).sum()
 }
 
+/// Bytes that do not compress.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
 pub fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
     let file = File::options().write(true).open(path).expect("a writable file");
     file.write_all_at(bytes, offset).expect("room to write");

@@ -28,7 +28,10 @@ const CROWDED_RUNS: usize = 20;
 /// values are cheap to copy, and their space comes back only at the merge's end.
 const GARBAGE_PERCENT: f32 = 25.0;
 const VALUE_GARBAGE_PERCENT: f32 = 20.0;
+const FULL_DISK_GARBAGE_PERCENT: u64 = 4;
 const LEAST_GARBAGE: u64 = 32 << 10;
+
+const LEAST_ROOM: u64 = 64 << 10;
 
 /// A tree that has hardly grown is searched for garbage no more often than this.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
@@ -56,11 +59,22 @@ pub struct Compactor {
     checkpoints: (u64, Option<Instant>),
     /// Whether a review may be put off. A simulation must not depend on the time.
     is_timed: bool,
+    is_disk_full: bool,
+    /// A quota does not show in the free space, so after a failure less of that is counted on.
+    trusted_room: u64,
 }
 
 impl Compactor {
     pub fn new(tree: Tree) -> Self {
-        Self { tree, merges: Vec::new(), review: None, checkpoints: (0, None), is_timed: false }
+        Self {
+            tree,
+            merges: Vec::new(),
+            review: None,
+            checkpoints: (0, None),
+            is_timed: false,
+            is_disk_full: false,
+            trusted_room: u64::MAX,
+        }
     }
 
     /// For a caller that comes back when [`idle_for`](Self::idle_for) says.
@@ -74,6 +88,13 @@ impl Compactor {
         Ok(())
     }
 
+    /// Notes the free bytes that merges may use, and whether writes are refused for want of more.
+    pub fn set_room(&mut self, bytes: u64, is_disk_full: bool) {
+        self.tree.room.store(bytes.min(self.trusted_room), Relaxed);
+        self.review.take_if(|_| is_disk_full && !self.is_disk_full);
+        self.is_disk_full = is_disk_full;
+    }
+
     /// Writes at most one table. Says whether there may be more to do.
     pub fn step(&mut self) -> Result<bool> {
         let result = self.try_step();
@@ -81,6 +102,8 @@ impl Compactor {
             // A cursor has gone past rows that were never committed. Its runs are merged anew.
             self.merges.clear();
             self.review = None;
+            let tried = self.tree.room.load(Relaxed).min(self.tree.disk_bytes());
+            self.trusted_room = LEAST_ROOM.max(tried / 4);
         }
         if !self.merges.first().is_some_and(|merge| merge.is_full) {
             self.tree.full_merge.end();
@@ -114,6 +137,7 @@ impl Compactor {
         let Some(merge) = self.merges.last_mut() else { return Ok(false) };
         if merge.step(&self.tree)? {
             self.merges.pop();
+            self.trusted_room = self.trusted_room.saturating_mul(2);
             self.tree.compactions.fetch_add(1, Relaxed);
         }
         Ok(true)
@@ -175,6 +199,7 @@ impl Compactor {
         let (at, disk_bytes) = (Instant::now(), current.disk_bytes);
         self.review = Some(Review { at, commits, disk_bytes, garbage_bytes: garbage });
         let percent = current.between(GARBAGE_PERCENT, VALUE_GARBAGE_PERCENT) as u64;
+        let percent = if self.is_disk_full { FULL_DISK_GARBAGE_PERCENT } else { percent };
         let enough = LEAST_GARBAGE.max(current.disk_bytes / 100 * percent);
         Ok(garbage >= enough && !version.runs.is_empty())
     }

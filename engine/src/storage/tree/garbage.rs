@@ -4,8 +4,9 @@
 //! each table keeps a sample of its rows, picked by size, and those are looked up.
 
 use super::Pace;
+use super::cursor::Cursor;
 use super::table::{Probe, Sample, Table};
-use super::version::Version;
+use super::version::{Reach, Version};
 use crate::Millis;
 use crate::storage::error::Result;
 use crate::storage::row;
@@ -69,4 +70,37 @@ fn useful_until(
         Some(owner_row) => Ok(version.owner_deadline(owner_row)?.unwrap_or(0)),
         None => Ok(*deadline),
     }
+}
+
+/// For a full merge with only `room` bytes to spare: the files of values that it should empty. None
+/// of them goes before the merge ends, so it takes those that free the most for what they cost.
+pub fn worth_emptying(
+    version: &Version,
+    mut pace: Pace<'_>,
+    room: u64,
+) -> Result<foldhash::HashSet<u64>> {
+    let mut used = foldhash::HashMap::<u64, u64>::default();
+    let (mut cursor, mut reach) = (Cursor::over(&version.runs)?, Reach::new(version));
+    while let Some((key, value)) = cursor.next()? {
+        pace.work(value.len())?;
+        if let Some(row) = version.parse(&value)?.filter(|row| row.is_separate)
+            && row.content.deadline.is_none_or(|deadline| deadline >= version.horizon())
+            && reach.database(&key).is_some()
+            && !reach.is_orphan(&key)?
+        {
+            let address = version.locate(row)?.1;
+            *used.entry(address.file).or_default() += u64::from(address.stored_len);
+        }
+    }
+    let percent = |(id, used): (u64, u64)| (100 * used / version.value_files[&id].len, used, id);
+    let mut files: Vec<_> = used.into_iter().map(percent).filter(|it| it.0 < 99).collect();
+    files.sort_unstable();
+    let mut taken = 0;
+    // The first is tried in any case.
+    files.retain(|&(_, used, _)| {
+        let fits = taken == 0 || taken + used <= room;
+        taken += if fits { used } else { 0 };
+        fits
+    });
+    Ok(files.into_iter().map(|(.., id)| id).collect())
 }

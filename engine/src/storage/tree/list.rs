@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,9 +13,9 @@ use super::shelf::{Kind, Shelf};
 use super::table::{Seal, Table, ValueFiles, get_key, put_key};
 use super::version::{Checkpoint, Run, Version};
 use crate::storage::databases::{Databases, Directory};
-use crate::storage::error::{Context, Result};
+use crate::storage::error::{Context, Result, StorageError};
 use crate::storage::reader::Position;
-use crate::storage::{files, format};
+use crate::storage::{BUCKETS, files, format, row};
 
 const MAGIC: format::Magic = b"HEATTREE";
 pub const LIST: &str = "list";
@@ -84,7 +85,12 @@ fn parse(body: &mut &[u8]) -> Result<(u64, Checkpoint, Vec<ListedRun>), TryGetEr
 }
 
 /// Reads the list and opens its tables. It changes nothing on disk.
-pub fn read(shelf: Arc<Shelf>) -> Result<Version> {
+///
+/// `damaged` learns of each file that cannot be opened, and of the buckets that may lack rows for it.
+pub fn read(
+    shelf: Arc<Shelf>,
+    mut damaged: impl FnMut(StorageError, Range<u16>) -> Result<()>,
+) -> Result<Version> {
     let path = shelf.dir.join(LIST);
     let bytes = fs::read(&path).needing(&path)?;
     let (next_id, checkpoint, listed) = format::unwrap(&path, MAGIC, &bytes, parse)?;
@@ -92,9 +98,19 @@ pub fn read(shelf: Arc<Shelf>) -> Result<Version> {
     let (mut runs, mut known) = (Vec::new(), ValueFiles::default());
     for (id, floor, tables) in listed {
         let open = |(id, seal)| Table::open(shelf.claim(Kind::Table, id), seal, &mut known);
-        runs.push(Run { id, floor, tables: tables.into_iter().map(open).collect::<Result<_>>()? });
+        let opened: Vec<_> = tables.into_iter().map(open).collect();
+        for (index, table) in opened.iter().enumerate() {
+            let Err(error) = table else { continue };
+            let before = opened[..index].iter().flatten().next_back();
+            let first = before.map_or(0, |it| row::place(&it.file.summary.last_key).0);
+            let last = opened[index..].iter().flatten().next().map(Table::first_bucket);
+            damaged(error.clone(), first..last.map_or(BUCKETS, |last| last + 1))?;
+        }
+        runs.push(Run { id, floor, tables: opened.into_iter().flatten().collect() });
     }
-    known.values().try_for_each(|file| file.claim.check_len(file.len))?;
+    // A value that is lost fails when it is read.
+    let mut misfits = known.values().filter_map(|file| file.claim.check_len(file.len).err());
+    misfits.try_for_each(|error| damaged(error, 0..0))?;
     let mut version = Version { checkpoint, runs, ..Version::empty(shelf) };
     version.settle();
     Ok(version)

@@ -11,7 +11,7 @@ use super::cursor::Cursor;
 use super::table::Table;
 use super::version::{Reach, Run, Version};
 use super::writer::{self, Style, TableWriter};
-use super::{Pace, Tree};
+use super::{Pace, Tree, garbage};
 use crate::Millis;
 use crate::storage::error::Result;
 
@@ -26,6 +26,8 @@ pub struct Merge {
     /// It takes the oldest run too, so nothing lies below a deletion. It also copies the large
     /// values that are still in use, which frees the files of those that are not.
     pub is_full: bool,
+    /// If the disk has no room to copy all those values: the files whose values it does copy.
+    emptied: Option<foldhash::HashSet<u64>>,
     style: Style,
     rows: u64,
 }
@@ -40,9 +42,14 @@ impl Merge {
         // Most reads that get to the oldest run find their key, so its filter only helps if it
         // stays in the cache.
         style.filtered = !is_full || rows <= tree.cache_bytes(version) / 4;
+        let room = tree.room.load(Relaxed) / 2;
+        let emptied = match bytes > room && !version.value_files.is_empty() {
+            true if is_full => Some(garbage::worth_emptying(version, Pace::of_merge(tree), room)?),
+            is_short => is_short.then(Default::default),
+        };
         let inputs = runs.iter().map(|run| run.id).collect();
         let output = version.shelf.fresh_id();
-        Ok(Self { cursor: Cursor::over(runs)?, inputs, output, is_full, style, rows })
+        Ok(Self { cursor: Cursor::over(runs)?, inputs, output, is_full, emptied, style, rows })
     }
 
     /// How many rows it has yet to read.
@@ -99,7 +106,10 @@ impl Merge {
             match version.parse(&value)? {
                 Some(row) if row.is_separate => {
                     let (file, address) = version.locate(row)?;
-                    let relocate = self.is_full || file.len < SMALL_VALUE_FILE;
+                    let relocate = match &self.emptied {
+                        Some(files) => files.contains(&address.file),
+                        None => self.is_full || file.len < SMALL_VALUE_FILE,
+                    };
                     pace.work(if relocate { address.stored_len as usize } else { 0 })?;
                     table.add_large((key, &value), row, (file, address), relocate)?;
                 }

@@ -177,6 +177,10 @@ impl Table {
         Arc::ptr_eq(&self.blocks.cache, cache)
     }
 
+    pub fn first_bucket(&self) -> u16 {
+        crate::storage::row::place(self.blocks.metadata.key_range.min()).0
+    }
+
     pub fn rows(&self) -> u64 {
         self.blocks.metadata.item_count - 1
     }

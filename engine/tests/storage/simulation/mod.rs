@@ -1,4 +1,5 @@
-//! Real shards, logs and recovery, on a disk that drops, tears and reorders unsynced writes.
+//! Real shards, logs and recovery, on a disk that drops, tears and reorders unsynced writes,
+//! that fills up, and that fails or loses power at any call.
 //!
 //! `HEATSINK_SEEDS=17..18` replays one seed, and a longer range searches further.
 
@@ -10,8 +11,9 @@ use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 
 use fastrand::Rng;
-use heatsink_engine::storage::{ShardStore, Transaction};
+use heatsink_engine::storage::{ShardStore, Store, Transaction};
 
+use crate::disk::{Disk, Fault};
 use crate::support::{Folder, Rows, bucket_of, load, shard_of};
 use model::History;
 use node::Node;
@@ -31,10 +33,14 @@ struct Coverage {
     cut_transactions: usize,
     interrupted_recoveries: usize,
     rewrites: usize,
+    refusals: usize,
+    faults_in_logs: usize,
+    faults_in_trees: usize,
 }
 
 struct Simulation<'a> {
     random: Rng,
+    disk: Disk,
     folder: Folder,
     /// Every acknowledged INCR, as counter and result.
     increments: BTreeSet<(Vec<u8>, u64)>,
@@ -76,7 +82,20 @@ impl Simulation<'_> {
         let mut nodes: Vec<_> = stores.into_iter().enumerate().map(start).collect();
         let mut transactions = Vec::new();
         let mut ticket = 0;
+        if self.random.u8(..3) > 0 {
+            // Writes to the log would otherwise take nearly all faults.
+            let among = ["log-", "tree", "tree"][self.random.usize(..3)];
+            let (fault, calls) = (self.any_fault(), self.random.u64(..60));
+            self.disk.plan_among(among, fault, calls);
+        }
+        let fills = self.random.u8(..3) == 0;
         for _ in 0..self.random.usize(..1500) {
+            match self.random.u16(..600) {
+                0 | 1 if fills => self.disk.leave(self.random.u64(..1 << 20), self.random.bool()),
+                2 if fills => self.disk.take_all(),
+                3..6 => self.disk.make_room(),
+                _ => {}
+            }
             if self.random.u8(..30) == 0 {
                 let participants: Vec<_> =
                     (0..shards as u16).filter(|_| self.random.u8(..4) > 0).collect();
@@ -92,17 +111,44 @@ impl Simulation<'_> {
                 assert!(self.increments.insert(increment), "INCR gave one reply twice");
             }
         }
+        self.disk.make_room();
         if self.random.u8(..4) == 0 {
             self.settle(&mut nodes);
         }
+        self.check_failures(&nodes);
+        self.disk.reboot(&mut self.random);
         (nodes.into_iter().map(|node| node.crash(self.coverage)).collect(), transactions)
+    }
+
+    fn any_fault(&mut self) -> Fault {
+        [Fault::PowerCut, Fault::Error, Fault::NoSpace][self.random.usize(..3)]
+    }
+
+    /// Only a fault stops a shard, one that is not a lack of room always does, and the error says where.
+    fn check_failures(&mut self, nodes: &[Node]) {
+        let failures: Vec<_> = nodes.iter().flat_map(Node::failures).collect();
+        let Some((fault, path)) = self.disk.struck() else {
+            return assert!(failures.is_empty(), "{failures:?}");
+        };
+        assert_eq!(failures.is_empty(), fault == Fault::NoSpace, "{path:?} {failures:?}");
+        let folder = path.parent().expect("a file in a folder").to_string_lossy();
+        assert!(
+            failures.is_empty() || failures.iter().any(|it| it.to_string().contains(&*folder)),
+            "{path:?} {failures:?}"
+        );
+        match path.to_string_lossy().contains("tree") {
+            true => self.coverage.faults_in_trees += 1,
+            false => self.coverage.faults_in_logs += 1,
+        }
     }
 
     /// Without new work, every reply must come: neither votes nor a full log may deadlock.
     fn settle(&mut self, nodes: &mut [Node]) {
         nodes.iter_mut().for_each(Node::stop_taking_work);
         for _ in 0..200_000 {
-            if nodes.iter().all(Node::is_settled) {
+            if nodes.iter().all(Node::is_settled)
+                || nodes.iter().any(|it| it.failures().count() > 0)
+            {
                 return;
             }
             for increment in nodes[self.random.usize(..nodes.len())].step(self.coverage) {
@@ -113,20 +159,17 @@ impl Simulation<'_> {
     }
 
     fn recover(&mut self, shards: usize) -> Vec<ShardStore> {
-        if self.random.u8(..3) == 0 {
-            // A crash before the manifest is replaced, when only some shards have been folded.
-            self.coverage.interrupted_recoveries += 1;
-            let crashed = self.folder.snapshot();
-            self.folder.open(shards);
-            let recovered = self.folder.snapshot();
-            let paths = crate::support::walk(&self.folder.dir());
-            crashed.restore(&self.folder.dir());
-            for path in paths {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                if (name == "tree" || name.starts_with("log-")) && self.random.bool() {
-                    recovered.restore(&path);
-                }
+        while self.random.u8(..3) == 0 {
+            // A start that fails on the way, and perhaps while it changes the number of shards.
+            let (fault, calls) = (self.any_fault(), self.random.u64(..120));
+            self.disk.plan(fault, calls);
+            if self.random.u8(..4) == 0 {
+                self.disk.leave(0, false);
             }
+            let outcome = Store::open(self.folder.options(self.random.usize(1..=3))).map(drop);
+            self.coverage.interrupted_recoveries += usize::from(outcome.is_err());
+            self.disk.reboot(&mut self.random);
+            self.disk.make_room();
         }
         self.folder.open(shards)
     }
@@ -169,7 +212,9 @@ fn crashes_keep_every_promise() {
         let mut folder = Folder::in_memory();
         folder.checkpoint_bytes = random.u64(32 << 10..256 << 10);
         let increments = BTreeSet::new();
-        let mut simulation = Simulation { random, folder, increments, coverage: &mut coverage };
+        let disk = Disk::under(&folder.dir());
+        let mut simulation =
+            Simulation { random, disk, folder, increments, coverage: &mut coverage };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| simulation.run()));
         assert!(outcome.is_ok(), "replay with HEATSINK_SEEDS={seed}..{}", seed + 1);
     }
@@ -184,6 +229,9 @@ fn crashes_keep_every_promise() {
         coverage.cut_transactions,
         coverage.interrupted_recoveries,
         coverage.rewrites,
+        coverage.refusals,
+        coverage.faults_in_logs,
+        coverage.faults_in_trees,
     ];
     assert!(chosen.is_some() || counts.iter().all(|&count| count >= 10), "{coverage:?}");
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fastrand::Rng;
-use heatsink_engine::storage::{Log, Records, Seq, ShardStore, Transaction, Upkeep, Write};
+use heatsink_engine::storage::{
+    Log, Records, Room, Seq, ShardStore, Space, StorageError, Transaction, Upkeep, Write,
+};
 use heatsink_engine::{Key, Shard, Value};
 
 use super::Coverage;
@@ -41,6 +43,9 @@ pub struct Node {
     /// How seldom a due checkpoint runs. When it is very seldom, the log fills up.
     sloth: u32,
     takes_work: bool,
+    space: Arc<Space>,
+    /// Why the background work has stopped.
+    failure: Option<StorageError>,
 }
 
 impl Node {
@@ -54,6 +59,7 @@ impl Node {
             |number: usize| format!("key{number}").repeat(if number % 9 == 8 { 300 } else { 1 });
         let keys = (0..).map(|number| key(number).into_bytes()).filter(|key| owns(key));
         let keys: Vec<_> = keys.take(16).collect();
+        let space = store.space();
         let (log, upkeep) = store.start_stepped();
         Self {
             inbox: VecDeque::new(),
@@ -67,6 +73,8 @@ impl Node {
             upkeep,
             in_flight: Vec::new(),
             takes_work: true,
+            space,
+            failure: None,
         }
     }
 
@@ -78,9 +86,20 @@ impl Node {
         self.inbox.is_empty() && self.held.is_empty()
     }
 
+    /// What would stop a server. The simulation goes on, to see what gets past it.
+    pub fn failures(&self) -> impl Iterator<Item = &StorageError> {
+        self.log.failure().into_iter().chain(&self.failure)
+    }
+
+    fn keep_up(&mut self, step: fn(&mut Upkeep) -> Result<bool, StorageError>) -> bool {
+        self.failure.is_none()
+            && step(&mut self.upkeep).map_err(|error| self.failure = Some(error)).unwrap_or(false)
+    }
+
     /// Does one thing, and returns the increments that it acknowledged.
     pub fn step(&mut self, coverage: &mut Coverage) -> Vec<Increment> {
         match self.random.u8(..20) {
+            0..4 if self.space.room() >= Room::Scarce => coverage.refusals += 1,
             0..4 if self.takes_work => self.execute(None),
             4 if self.takes_work => self.read(),
             5..8 => self.inbox.pop_front().into_iter().for_each(|it| self.execute(Some(it))),
@@ -89,6 +108,7 @@ impl Node {
                 let records =
                     if seals { self.shard.flush(Instant::now()) } else { self.shard.records() };
                 self.in_flight.extend(self.log.next_write(records.expect("a durable shard")));
+                self.in_flight.extend(self.log.retry());
                 coverage.stalls += usize::from(self.log.is_idle() && !self.log.has_room());
             }
             12..15 if !self.in_flight.is_empty() => {
@@ -97,10 +117,9 @@ impl Node {
                 self.log.written(write, result);
             }
             15..17 => return self.commit(coverage),
-            17..19 => drop(self.upkeep.prepare_segment().expect("a segment")),
+            17..19 => drop(self.keep_up(Upkeep::prepare_segment)),
             19 if self.random.u32(..self.sloth) == 0 => {
-                coverage.checkpoints +=
-                    usize::from(self.upkeep.checkpoint().expect("a checkpoint"));
+                coverage.checkpoints += usize::from(self.keep_up(Upkeep::checkpoint));
             }
             _ => {}
         }
@@ -109,7 +128,7 @@ impl Node {
 
     fn commit(&mut self, coverage: &mut Coverage) -> Vec<Increment> {
         let committed = self.log.commit(|_| {});
-        assert!(!self.log.can_commit() && self.log.failure().is_none());
+        assert!(!self.log.can_commit());
         let mut increments = Vec::new();
         for reply in self.held.extract_if(.., |reply| reply.gate <= committed) {
             coverage.replies += 1;
