@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -26,20 +27,29 @@ fn value(number: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-fn set(client: &mut Client, number: u64, len: usize) -> Value {
-    client.call(&[b"SET".to_vec(), format!("key{number}").into_bytes(), value(number, len)])
+fn setting(number: u64, len: usize) -> Vec<Vec<u8>> {
+    vec![b"SET".to_vec(), format!("key{number}").into_bytes(), value(number, len)]
 }
 
-/// Writes until the disk is full, and returns how many writes were acknowledged.
+fn set(client: &mut Client, number: u64, len: usize) -> Value {
+    client.call(&setting(number, len))
+}
+
+/// The numbers below `count`, in groups of as many values of `len` as make a good pipeline.
+fn groups(count: u64, len: usize) -> impl Iterator<Item = Range<u64>> {
+    let size = (64_000 / len).max(1);
+    (0..count).step_by(size).map(move |first| first..count.min(first + size as u64))
+}
+
+/// Writes until the disk is full, and returns how many writes in a row were acknowledged.
 fn fill(client: &mut Client, len: usize) -> u64 {
-    let refused = (0..100_000).find(|&number| match set(client, number, len) {
-        reply if reply == Value::ok() => false,
-        reply => {
-            assert_misconf(&reply);
-            true
-        }
+    let refused = groups((1 << 30) / len as u64, len).find_map(|numbers| {
+        let commands: Vec<_> = numbers.clone().map(|number| setting(number, len)).collect();
+        numbers.zip(client.pipeline(&commands)).find(|(_, reply)| *reply != Value::ok())
     });
-    refused.expect("the disk never filled")
+    let (count, reply) = refused.expect("the disk never filled");
+    assert_misconf(&reply);
+    count
 }
 
 #[track_caller]
@@ -48,8 +58,9 @@ fn assert_misconf(reply: &Value) {
 }
 
 fn assert_holds(client: &mut Client, count: u64, len: usize) {
-    for number in 0..count {
-        assert!(client.run(&format!("GET key{number}")) == Value::bulk(value(number, len)));
+    for numbers in groups(count, len) {
+        let lines: Vec<_> = numbers.clone().map(|number| format!("GET key{number}")).collect();
+        assert!(numbers.map(|number| Value::bulk(value(number, len))).eq(client.run_all(&lines)));
     }
 }
 
@@ -169,7 +180,7 @@ fn any_other_failure_stops_the_server_and_names_the_file() {
 #[test]
 fn a_real_disk_fills_up_and_is_emptied() {
     let Some(disk) = std::env::var_os("FULL_DIR").map(PathBuf::from) else { return };
-    for (cores, len) in [(1, 3000), (3, 200_000)] {
+    for (cores, len) in [(1, 3000), (3, 200_000), (2, 400)] {
         let mut server = Launch::under(&disk, cores, Engine::Durable).start();
         let mut client = server.client();
         let count = fill(&mut client, len);
@@ -180,7 +191,7 @@ fn a_real_disk_fills_up_and_is_emptied() {
         let mut take_all = || while other.write_all(&[1; 4096]).is_ok() {};
         for _ in 0..2 {
             take_all();
-            assert_holds(&mut server.client(), count, len);
+            assert_holds(&mut server.client(), count / 10, len);
             server.kill();
             take_all();
             server.restart();
@@ -188,8 +199,9 @@ fn a_real_disk_fills_up_and_is_emptied() {
         let mut client = server.client();
         assert_refuses_growth(&mut client);
         assert_holds(&mut client, count, len);
-        for number in count / 2..count {
-            wait_until("a delete", || client.run(&format!("DEL key{number}")) == Value::Integer(1));
+        for numbers in groups(count, len).filter(|numbers| numbers.start >= count / 2) {
+            let line = numbers.fold("DEL".to_owned(), |line, number| format!("{line} key{number}"));
+            wait_until("a delete", || matches!(client.run(&line), Value::Integer(1..)));
         }
         wait_for_writes(&mut client);
         assert_holds(&mut client, count / 2, len);

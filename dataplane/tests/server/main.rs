@@ -15,6 +15,7 @@ mod commands;
 mod copies;
 mod crash;
 mod differential;
+mod formats;
 mod full_disk;
 mod hot;
 mod lease;

@@ -178,7 +178,7 @@ fn pick_cell(writer: usize, rng: &mut Rng) -> usize {
 }
 
 /// `None` once the server is dead, or refuses work because its disk is.
-fn receive(client: &mut Client, count: usize) -> Option<Vec<Value>> {
+pub fn receive(client: &mut Client, count: usize) -> Option<Vec<Value>> {
     let mut next = || match client.try_read() {
         Ok(Value::Error(message)) => {
             assert!(std::env::var_os("CRASH_CUT").is_some(), "the server said {message}");

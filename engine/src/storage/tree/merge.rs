@@ -42,7 +42,7 @@ impl Merge {
         // Most reads that get to the oldest run find their key, so its filter only helps if it
         // stays in the cache.
         style.filtered = !is_full || rows <= tree.cache_bytes(version) / 4;
-        let room = tree.room.load(Relaxed) / 2;
+        let room = tree.room.load(SeqCst) / 2;
         let emptied = match bytes > room && !version.value_files.is_empty() {
             true if is_full => Some(garbage::worth_emptying(version, Pace::of_merge(tree), room)?),
             is_short => is_short.then(Default::default),
