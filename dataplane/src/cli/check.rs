@@ -26,7 +26,7 @@ pub(super) fn command() -> Command {
 }
 
 pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
-    super::serve::log_to_stderr();
+    crate::logging::start_plain();
     let dir = flags.get_one::<PathBuf>("dir").expect("it has a default");
     let found = Inspection::run(dir, heatsink_wire::core_of, &Progress::new())?;
     let (shards, keys, records) = (found.shards(), found.keys(), found.records());

@@ -10,6 +10,7 @@ use super::error::{Result, StorageError};
 use super::reader::Reader;
 use super::segment::LogFolder;
 use super::space::{Attempts, Room, Space};
+use super::supply::LARGEST_SEGMENT;
 use super::tree::{Compactor, MOST_RUNS, Pace, Tree};
 use super::upkeep::Progress;
 use crate::Millis;
@@ -76,6 +77,8 @@ pub(super) struct Checkpoints {
 impl Checkpoints {
     pub fn new(folder: LogFolder, tree: Tree, progress: Arc<Progress>, space: Arc<Space>) -> Self {
         tree.start_boot(folder.boot);
+        // A boot's first segments are small, whatever the tree's files are.
+        space.expect_files(0, (tree.disk_bytes() / 16).min(LARGEST_SEGMENT));
         let attempts = Attempts::new(space.clone());
         Self { folder, tree, progress, sighting: None, space, attempts, frugal_bytes: u64::MAX }
     }

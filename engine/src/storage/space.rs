@@ -198,9 +198,9 @@ impl Space {
         Shortage { space: self.clone(), room }
     }
 
-    /// Sizes the reserve for a start that has to fold segments of `largest` bytes, one at a time,
-    /// and to begin each log with two of `smallest`.
-    pub(super) fn expect_segments(&self, smallest: u64, largest: u64) {
+    /// Sizes the reserve for folding or merging files of `largest` bytes, one at a time, and for
+    /// beginning each log with two segments of `smallest`.
+    pub(super) fn expect_files(&self, smallest: u64, largest: u64) {
         self.half_reserve.fetch_max(SMALL_FILES + 2 * (largest + self.shards * smallest), SeqCst);
     }
 
@@ -214,6 +214,16 @@ impl Space {
     /// For a start, which may also use the half that is kept for it.
     pub(super) fn spend_all(&self) -> Result<()> {
         self.resize(&mut lock(&self.reserve), 0)
+    }
+
+    /// Takes back what it can after [`spend_all`](Self::spend_all), before another program does.
+    pub(super) fn regain(&self) -> Result<()> {
+        let free = self.free_bytes().saturating_sub(SMALL_FILES);
+        let len = free.min(2 * self.half_reserve.load(SeqCst));
+        match self.resize(&mut lock(&self.reserve), len) {
+            Err(error) if error.is_lack_of_room() => Ok(()),
+            other => other,
+        }
     }
 
     fn resize(&self, reserve: &mut Reserve, len: u64) -> Result<()> {

@@ -91,7 +91,7 @@ impl Store {
                 start.space.spend_all()?;
                 let _shortage = start.space.shortage(Room::Scarce, None);
                 start.frugal = true;
-                start.run()?
+                start.run().and_then(|store| start.space.regain().map(|()| store))?
             }
             other => other?,
         };

@@ -19,7 +19,7 @@ const FIRST_SEGMENT: u64 = 1 << 20;
 /// The size of segments on a disk that is full.
 const FRUGAL_SEGMENT: u64 = 256 << 10;
 const SMALLEST_SEGMENT: u64 = 4 * BLOCK as u64;
-const LARGEST_SEGMENT: u64 = 16 << 20;
+pub(super) const LARGEST_SEGMENT: u64 = 16 << 20;
 
 /// Makes, recycles and removes the segments of one log.
 pub(super) struct Supply {
@@ -148,7 +148,7 @@ impl Supply {
             self.folder.create(number, len.min(self.full_len), has_time)?
         };
         self.made_bytes += segment.len;
-        self.space.expect_segments(self.full_len.min(FRUGAL_SEGMENT), segment.len);
+        self.space.expect_files(self.full_len.min(FRUGAL_SEGMENT), segment.len);
         self.live.push_back((number, segment.len));
         // Sending fails only when the log is gone, and with it the need for the segment.
         if self.to_log.send(std::mem::replace(&mut self.newest, segment)).is_ok() {

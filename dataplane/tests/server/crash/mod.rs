@@ -45,7 +45,7 @@ fn crash_repeatedly(core_counts: &[usize]) {
     let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let seed = number("CRASH_SEED", 1);
     let mut rng = Rng::with_seed(seed);
-    let mut core_counts = core_counts.iter().cycle();
+    let (moves, mut core_counts) = (core_counts.len() > 1, core_counts.iter().cycle());
     let launch = match env::var_os("CRASH_DIR") {
         Some(dir) => Launch::under(dir.as_ref(), 1, Engine::Durable),
         None => Launch::new(1, Engine::Durable),
@@ -102,9 +102,10 @@ fn crash_repeatedly(core_counts: &[usize]) {
             let mut recovering = Process::spawn(&mut launch.command());
             let (dir, mut delay) = (launch.dir(), 0..rng.u64(..100));
             let is_late = Instant::now() + Duration::from_millis(rng.u64(..160));
+            let awaits_move = moves && rng.u8(..3) > 0;
             freeze_when(&mut recovering, || match is_moving(&dir) {
                 true => delay.next().is_none(),
-                false => Instant::now() > is_late,
+                false => !awaits_move && Instant::now() > is_late,
             });
             *crashes
                 .entry(if is_moving(&dir) { "change of cores" } else { "start" })
