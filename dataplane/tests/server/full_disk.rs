@@ -65,16 +65,7 @@ fn assert_holds(client: &mut Client, count: u64, len: usize) {
 }
 
 fn wait_for_writes(client: &mut Client) {
-    let mut last = String::new();
-    wait_until("writes to resume", || {
-        let info = client.run("INFO persistence");
-        let error = info.text().lines().find(|line| line.starts_with("disk_error"));
-        if let Some(error) = error.filter(|error| *error != last) {
-            println!("{error}");
-            last = error.to_owned();
-        }
-        client.run("SET resumed yes") == Value::ok()
-    });
+    wait_until("writes to resume", || client.run("SET resumed yes") == Value::ok());
     wait_until("INFO to say so", || client.info_text("aof_last_write_status") == "ok");
 }
 

@@ -55,7 +55,9 @@ fn fold(
         && from < through
     {
         let room = if start.frugal { start.space.free_bytes() / 2 } else { u64::MAX };
-        checkpoint::advance(&mut tree, folder, through, checkpoint_bytes.min(room))?;
+        // The reserve may have gone to the space that is kept for root, and not show.
+        let step = room.clamp(checkpoint_bytes / 64, checkpoint_bytes);
+        checkpoint::advance(&mut tree, folder, through, step)?;
         let reached = tree.position(folder.boot);
         start.meter.advance(reached.seq - from);
         if start.frugal {

@@ -217,10 +217,11 @@ impl Space {
     }
 
     /// Takes back what it can after [`spend_all`](Self::spend_all), before another program does.
+    /// It tries rather than measures: neither a quota nor the space kept for root would show.
     pub(super) fn regain(&self) -> Result<()> {
-        let free = self.free_bytes().saturating_sub(SMALL_FILES);
-        let len = free.min(2 * self.half_reserve.load(SeqCst));
-        match self.resize(&mut lock(&self.reserve), len) {
+        let (mut reserve, whole) = (lock(&self.reserve), 2 * self.half_reserve.load(SeqCst));
+        let mut steps = (1..=2 * RESERVE_STEPS).map(|step| whole * step / (2 * RESERVE_STEPS));
+        match steps.try_for_each(|len| self.resize(&mut reserve, len)) {
             Err(error) if error.is_lack_of_room() => Ok(()),
             other => other,
         }
