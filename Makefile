@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
-.PHONY: tune profile package
+.PHONY: bench-endurance tune profile package
 .PHONY: bench-hotzone bench-storage test-applications tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
@@ -73,6 +73,9 @@ bench-client: build ## Compare heatsink-client with the redis crate on Valkey
 bench-stampede: build ## Let a popular entry expire under many callers
 	valkey=$$(scripts/tool valkey); \
 	PATH="$$valkey:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench stampede $(call flag,DIR,dir) $(ARGS)
+
+bench-endurance: build ## Hold idle connections, overload the server, and soak it for 20 minutes
+	$(WITH_SETTINGS) $(RELEASE)/heatsink-bench endurance $(call flag,DIR,dir) $(ARGS)
 
 tune: build ## Sweep the merge window and cap, plot them, and recommend settings for this host
 	$(WITH_SETTINGS) $(RELEASE)/heatsink-bench tune --plot $(TARGET)/tune.svg \

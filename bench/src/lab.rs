@@ -1,7 +1,9 @@
 //! The setting shared by all benchmarks that start their own servers.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -303,4 +305,19 @@ pub fn median_by<T>(mut runs: Vec<T>, figure: impl Fn(&T) -> f64) -> Option<T> {
     runs.sort_by(|a, b| figure(a).total_cmp(&figure(b)));
     let middle = runs.len().checked_sub(1)? / 2;
     Some(runs.swap_remove(middle))
+}
+
+/// Runs `work`, and on another thread `aside`, which can ask whether `work` is done.
+pub fn beside<T, S: Send>(
+    aside: impl FnOnce(&dyn Fn() -> bool) -> Result<S> + Send,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<(T, S)> {
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let other = scope.spawn(|| aside(&|| is_done.load(Relaxed)));
+        let result = work();
+        is_done.store(true, Relaxed);
+        let aside = other.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+        Ok((result?, aside?))
+    })
 }

@@ -3,6 +3,7 @@
 mod clients;
 mod cluster;
 mod control;
+mod endurance;
 mod generator;
 mod hotzone;
 mod interrupt;
@@ -50,6 +51,8 @@ enum Command {
     Peers(peers::Args),
     /// Measure data ten times memory against Kvrocks, and restarts
     Storage(storage::Args),
+    /// Hold 10,000 idle connections, send twice too much, and soak for 20 minutes
+    Endurance(endurance::Args),
     /// Sweep the merge window and cap, plot them, and recommend settings for this host
     Tune(tune::Args),
     /// Draw a flame graph of the server under a load of `suite`, by default incr-64-resp
@@ -72,6 +75,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Suite(args) => suite::run(args),
         Command::Peers(args) => peers::run(args),
         Command::Storage(args) => storage::run(args),
+        Command::Endurance(args) => endurance::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Client(args) => clients::run(args),

@@ -1,14 +1,13 @@
 //! `heatsink-bench storage`: the durable engine with data ten times its memory, and restarts.
 
+use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{fs, panic, thread};
 
 use anyhow::{Result, ensure};
 
 use crate::generator::{Generator, Load, Pace};
-use crate::lab::{Lab, LabArgs, Row, Trial};
+use crate::lab::{Lab, LabArgs, Row, Trial, beside};
 use crate::measure::Measurement;
 use crate::report::{Report, Target, Unit};
 use crate::resp::Reply;
@@ -126,21 +125,6 @@ fn await_quiet(server: &Server) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Runs `work`, and on another thread `aside`, which can ask whether `work` is done.
-fn beside<T, S: Send>(
-    aside: impl FnOnce(&dyn Fn() -> bool) -> Result<S> + Send,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<(T, S)> {
-    let is_done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        let other = scope.spawn(|| aside(&|| is_done.load(Relaxed)));
-        let result = work();
-        is_done.store(true, Relaxed);
-        let aside = other.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-        Ok((result?, aside?))
-    })
 }
 
 /// What one server did in a row of [`beyond_memory`].

@@ -33,14 +33,15 @@ impl Background {
     ///
     /// The thread inherits the caller's CPUs, so call this before pinning the caller to one.
     pub fn start(hub: Arc<Hub>, on_event: Box<dyn Fn(String) + Send>) -> io::Result<Self> {
-        Self::start_with(hub, on_event, std::future::pending())
+        Self::start_with(hub, on_event, std::future::pending)
     }
 
-    /// The same, with `other` work that must not block either. It is dropped on the executor.
-    pub fn start_with(
+    /// The same, with `other` work that must not block either. It is made and dropped on the
+    /// executor.
+    pub fn start_with<F: Future<Output = Infallible>>(
         hub: Arc<Hub>,
         on_event: Box<dyn Fn(String) + Send>,
-        other: impl Future<Output = Infallible> + Send + 'static,
+        other: impl FnOnce() -> F + Send + 'static,
     ) -> io::Result<Self> {
         let stop = Arc::new(Stop::default());
         let (started, has_started) = mpsc::sync_channel(1);
@@ -49,8 +50,9 @@ impl Background {
             move || match executor() {
                 Ok(executor) => {
                     drop(started);
-                    executor
-                        .run(merge_until(&stop, hub, on_event).or(async { match other.await {} }));
+                    executor.run(
+                        merge_until(&stop, hub, on_event).or(async { match other().await {} }),
+                    );
                 }
                 Err(error) => started.send(error).expect("the caller waits for the start"),
             }

@@ -17,6 +17,7 @@ mod lease;
 mod listener;
 mod logging;
 mod memory;
+mod metrics;
 mod monitor;
 mod node;
 mod partition;

@@ -81,7 +81,7 @@ fn once_free(mut attempt: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     }
 }
 
-fn listen(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
+pub fn listen(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit both.

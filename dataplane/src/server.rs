@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use core_affinity::CoreId;
+use futures_lite::FutureExt;
 use heatsink_engine::storage::{BUCKETS, Log, Options, Records, ShardStore, StorageError, Store};
 use heatsink_engine::{Backing, OpenError, SYSTEM_DB, Shard};
 use heatsink_wire::tls::TlsError;
@@ -17,6 +18,7 @@ use crate::cli::progress::Progress;
 use crate::cluster::{Membership, Refusal};
 use crate::listener::{self, Listener};
 use crate::memory::Janitor;
+use crate::metrics;
 use crate::node::{Cursor, Node};
 use crate::reactor::{self, Mail, Reactor, Ring, Setup, Work};
 use crate::settings::{Engine, SecretFileError, Values};
@@ -43,6 +45,9 @@ pub enum StartError {
     /// The settings of TLS do not fit together, or name an unusable file.
     #[error(transparent)]
     Tls(#[from] TlsError),
+    /// The port for the metrics cannot be had.
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another --metrics-port")]
+    MetricsPort(SocketAddr, io::Error),
     /// The kernel gives no ring.
     #[error("cannot use io_uring: {0}; {remedy}", remedy = ring_remedy(.0))]
     Ring(io::Error),
@@ -99,6 +104,7 @@ impl Server {
     pub fn start(mut values: Values) -> Result<Self, StartError> {
         let (access, certificates) = read_credentials(&mut values)?;
         let mut listeners = listener::open_all(&mut values)?;
+        let metrics = metrics::listen(&mut values)?;
         let address = SocketAddr::new(values.bind, values.port);
         values.maxmemory_policy = values.policy();
         // Find out before touching the data folder.
@@ -141,8 +147,9 @@ impl Server {
             prepared.recv().expect("a core reports before it ends")?;
         }
         let announce = move |event| node.cores[0].post(Mail::HotEvent(event));
-        let (hot, backups) = (server.node.hot.clone(), crate::backup::serve(server.node.clone()));
-        server.background = Some(Background::start_with(hot, Box::new(announce), backups)?);
+        let (hot, node) = (server.node.hot.clone(), server.node.clone());
+        let other = || crate::backup::serve(node.clone()).or(metrics::serve(node, metrics));
+        server.background = Some(Background::start_with(hot, Box::new(announce), other)?);
         server.membership.iter_mut().try_for_each(|it| it.start(&server.node))?;
         server.janitor = Some(Janitor::start(server.node.clone())?);
         starts.iter().for_each(|(_, go)| go.send(()).expect("a prepared core waits for this"));
@@ -152,6 +159,12 @@ impl Server {
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.node.address
+    }
+
+    /// Where it serves `/metrics` and `/health`, if it does.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        let values = self.node.settings.current();
+        Some(SocketAddr::new(values.metrics_bind, values.metrics_port?))
     }
 
     /// Where it listens without TLS, if it has a port for that beside one with TLS.

@@ -126,6 +126,12 @@ impl Access {
         (!actor.is_full).then(|| self.user_of(actor))
     }
 
+    /// Whether whoever connects has full rights without logging in.
+    pub fn is_open_to_all(&self) -> bool {
+        let default = self.named(DEFAULT_USER.as_bytes());
+        default.is_some_and(|user| user.is_open() && user.has_full_rights())
+    }
+
     /// Whether a login could be a guess at a password.
     pub fn has_passwords(&self) -> bool {
         self.read().by_name.values().any(|user| user.has_password())

@@ -1,5 +1,6 @@
 //! The arguments that name a server, shared by the subcommands that talk to one.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -81,10 +82,18 @@ impl Endpoint {
 
     /// The same for the client library.
     pub(crate) fn config(&self) -> Result<Config, SecretFileError> {
-        let config = match self.place() {
+        self.with_login(match self.place() {
             Place::Tcp(host, port) => Config::new(host, port),
             Place::Unix(path) => Config::unix(path),
-        };
+        })
+    }
+
+    /// The same for another node of the server's cluster.
+    pub(crate) fn config_at(&self, node: SocketAddr) -> Result<Config, SecretFileError> {
+        self.with_login(Config::new(node.ip().to_string(), node.port()))
+    }
+
+    fn with_login(&self, config: Config) -> Result<Config, SecretFileError> {
         let config = self.tls().into_iter().fold(config, Config::tls);
         Ok(self.password()?.iter().fold(config, |config, it| config.login(&self.user, it.reveal())))
     }

@@ -47,6 +47,7 @@ fn serve(values: &Values) -> Result<(), Failure> {
         tls = values.tls_cert_file.is_some().then_some(true),
         plaintext = server.plaintext_address().map(tracing::field::display),
         unixsocket = values.unixsocket.as_ref().map(tracing::field::debug),
+        metrics = server.metrics_address().map(tracing::field::display),
         cores = values.cores,
         engine = %values.engine,
         dir = (values.engine == Engine::Durable).then_some(&*dir),

@@ -57,6 +57,8 @@ const STATS_COUNTERS: &[Counter] = &[
     ("acl_access_denied_key", |view| view.node.access.log().total(Reason::Key)),
     ("acl_access_denied_channel", |view| view.node.access.log().total(Reason::Channel)),
     ("acl_access_denied_db", |view| view.node.access.log().total(Reason::Database)),
+    ("evicted_clients", |view| view.node.clients.evicted.load(Relaxed)),
+    ("rate_limit_waits", |view| view.node.meters.waits.load(Relaxed)),
     ("expired_keys", |view| over_shards(view, |it| it.data.expired())),
     ("evicted_keys", |view| over_shards(view, |it| it.data.evicted())),
     ("keyspace_hits", |view| over_cores(view, |it| &it.keyspace_hits)),
@@ -190,6 +192,7 @@ fn memory(view: &mut View<'_>, out: &mut Report) {
         out.field("mem_fragmentation_ratio", format_args!("{ratio:.2}"));
         out.field("mem_fragmentation_bytes", (resident as u64).saturating_sub(used));
     }
+    out.field("mem_clients_normal", view.node.clients.buffered_bytes.load(Relaxed));
     out.size("maxmemory", values.maxmemory);
     out.field("maxmemory_policy", values.policy().name());
     for (db, quota) in (0..).zip(values.namespace_quotas) {

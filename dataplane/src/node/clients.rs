@@ -87,6 +87,10 @@ pub struct Clients {
     accepted: AtomicU64,
     /// Connections turned away at `maxclients`.
     pub rejected: AtomicU64,
+    /// Connections closed for `maxmemory-clients`.
+    pub evicted: AtomicU64,
+    /// What all connections' buffers hold, at most 256 KB a core out of date.
+    pub buffered_bytes: crossbeam_utils::CachePadded<std::sync::atomic::AtomicUsize>,
 }
 
 impl Clients {

@@ -4,6 +4,7 @@ mod chain;
 mod clients;
 mod clock;
 mod doorbell;
+mod meters;
 mod sync;
 mod usage;
 
@@ -32,6 +33,7 @@ use crate::cluster::Cluster;
 use crate::cluster::zone::Zones;
 use crate::hot::Hub;
 use crate::memory::Memory;
+use crate::metrics::Report;
 use crate::monitor::Monitors;
 use crate::pubsub::Channels;
 use crate::reactor::{self, Mail};
@@ -81,6 +83,7 @@ pub struct Core {
     pub stats: CachePadded<CoreStats>,
     pub usage: Arc<Usage>,
     latency: Mutex<Histogram<u64>>,
+    report: Mutex<Report>,
 }
 
 /// An empty histogram of microseconds.
@@ -102,6 +105,7 @@ impl Core {
             stats: CachePadded::default(),
             usage: Arc::default(),
             latency: Mutex::new(latency_histogram()),
+            report: Mutex::default(),
         })
     }
 
@@ -115,6 +119,11 @@ impl Core {
     pub fn post(&self, mail: Mail) {
         self.mailbox.push(mail);
         self.wake();
+    }
+
+    /// What it has last left for the metrics.
+    pub fn report(&self) -> MutexGuard<'_, Report> {
+        lock(&self.report)
     }
 
     /// Microseconds from the arrival of a request to the release of its reply, in the last second.
@@ -137,6 +146,7 @@ pub struct Node {
     pub cores: Box<[Core]>,
     pub doors: crate::cluster::Doors,
     pub clients: Clients,
+    pub meters: meters::Meters,
     pub channels: Channels,
     pub trackers: Trackers,
     pub monitors: Monitors,
@@ -181,6 +191,7 @@ impl Node {
             cores: (0..values.cores).map(|_| Core::new()).collect::<io::Result<_>>()?,
             doors: crate::cluster::Doors::new(values.cores),
             clients: Clients::default(),
+            meters: Default::default(),
             channels: Channels::default(),
             trackers: Trackers::default(),
             monitors: Monitors::default(),

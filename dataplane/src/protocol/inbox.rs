@@ -23,6 +23,8 @@ pub struct Inbox<T> {
     /// The rows of the requests before this one have been read from disk. `usize::MAX` if no
     /// request has been looked at.
     pub ready: usize,
+    /// The same for those that are within their namespace's rates.
+    pub booked: usize,
     /// The first byte that the decoder has not taken.
     cursor: usize,
     partial: resp::Partial,
@@ -35,6 +37,7 @@ impl<T> Default for Inbox<T> {
             next: 0,
             prefetched: 0,
             ready: usize::MAX,
+            booked: usize::MAX,
             cursor: 0,
             partial: resp::Partial::default(),
         }
@@ -56,7 +59,7 @@ impl<T> Inbox<T> {
     /// The end of the decoded requests that may run now.
     #[inline]
     pub fn runnable(&self) -> usize {
-        self.batch.len().min(self.ready)
+        self.batch.len().min(self.ready).min(self.booked)
     }
 
     /// The bytes that the decoder has not taken.
@@ -119,7 +122,7 @@ impl<T> Inbox<T> {
         let finished = batch.requests.last().map_or(0, |last| last.first_span + last.argc);
         batch.spans.drain(..finished as usize);
         batch.requests.clear();
-        (self.next, self.prefetched, self.ready) = (0, 0, usize::MAX);
+        (self.next, self.prefetched, self.ready, self.booked) = (0, 0, usize::MAX, usize::MAX);
         partial.first_span = 0;
         let spent = batch.spans.first().map_or(*cursor, |span| span.start as usize);
         // Moving the rest only when it is the smaller half keeps a long backlog linear.

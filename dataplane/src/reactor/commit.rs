@@ -105,6 +105,7 @@ impl Reactor {
 
     #[inline]
     fn release(&mut self, connection: &mut Connection, mut unit: Unit) {
+        self.book_replies(connection, unit.requests, unit.reply.size());
         if connection.phase != Phase::Dead {
             connection.outbox.push(&mut unit.reply, &mut self.buffers);
         }

@@ -9,8 +9,10 @@ use heatsink_wire::tls::Channel;
 use socket2::Socket;
 
 use super::cold::Ahead;
+use super::crowd::Burden;
 use super::link::Link;
 use super::outbox::Outbox;
+use super::rates::Booking;
 use super::ring::Standing;
 use super::scatter::Flight;
 use crate::commands::{Call, Resolved};
@@ -28,6 +30,8 @@ pub const SUBSCRIBER_LIMIT_BYTES: usize = 32 << 20;
 const INPUT_PAUSE_BYTES: usize = 1 << 20;
 /// The same, while the output is paused. Many clients write a whole pipeline before they read.
 const UNREAD_INPUT_PAUSE_BYTES: usize = 128 << 20;
+/// Both pauses while the node is past `maxmemory-clients`.
+pub const CROWDED_BYTES: usize = 16 << 10;
 /// The most requests of one connection that run before other connections get their turn.
 pub const MAX_BATCH: usize = 1024;
 
@@ -93,6 +97,8 @@ pub struct Connection {
     pub ahead: Ahead,
     /// It has waited for zones to give up the keys that its next request writes.
     pub has_recalled: bool,
+    pub burden: Burden,
+    pub booking: Booking,
     /// How many fences it waits for, behind messages that it has to get before it goes on.
     pub fences: usize,
     /// Its batch that other cores have a part in.
@@ -131,6 +137,8 @@ impl Connection {
             throttled: false,
             ahead: Ahead::default(),
             has_recalled: false,
+            burden: Burden::default(),
+            booking: Booking::default(),
             fences: 0,
             flight: None,
             batch_limit: MAX_BATCH / 8,
@@ -162,6 +170,24 @@ impl Connection {
         self.held_bytes + self.outbox.size()
     }
 
+    #[inline]
+    pub fn input_bytes(&self) -> usize {
+        self.inbox.as_ref().map_or(0, |inbox| inbox.batch.size())
+    }
+
+    /// Its input, its output and its open transaction.
+    #[inline]
+    pub fn buffered_bytes(&self) -> usize {
+        let queued = self.session.multi.as_ref().map_or(0, |multi| multi.queued.size());
+        self.input_bytes() + self.output_bytes() + queued
+    }
+
+    /// No more of its requests run while this much of its output waits.
+    #[inline]
+    pub fn output_pause(&self) -> usize {
+        if self.burden.is_crowded { CROWDED_BYTES } else { OUTPUT_PAUSE_BYTES }
+    }
+
     /// Whether a parked request holds up the rest, as it does where replies have no ids.
     #[inline]
     pub fn is_blocked(&self) -> bool {
@@ -180,8 +206,9 @@ impl Connection {
         self.phase == Phase::Serving
             && !(self.starved || self.throttled || self.is_blocked())
             && self.flight.is_none()
+            && self.booking.rests_until.is_none()
             && self.fences + self.ahead.awaited == 0
-            && (self.output_bytes() < OUTPUT_PAUSE_BYTES || self.link.is_some())
+            && (self.output_bytes() < self.output_pause() || self.link.is_some())
     }
 
     /// Whether it is given only a little input at a time, as it is until it has logged in.
@@ -196,6 +223,10 @@ impl Connection {
             (Phase::Moving(_) | Phase::Dead, _) | (_, Input::Ended) => false,
             (_, Input::Ignored { .. }) => true,
             (_, Input::Open) if self.is_rationed() => self.starved && self.output_bytes() == 0,
+            (_, Input::Open) if self.burden.is_crowded => match self.starved {
+                true => !self.burden.awaits_upload,
+                false => self.input_bytes() < CROWDED_BYTES,
+            },
             (_, Input::Open) => {
                 let waiting = self.inbox.as_ref().map_or(0, |inbox| inbox.undecoded().len());
                 let unread = self.output_bytes() >= OUTPUT_PAUSE_BYTES || self.is_blocked();

@@ -7,6 +7,7 @@ mod accept;
 mod cold;
 mod commit;
 mod connection;
+mod crowd;
 mod delivery;
 mod guard;
 mod link;
@@ -17,6 +18,7 @@ mod outbox;
 mod pacing;
 mod part;
 mod pool;
+mod rates;
 mod replication;
 mod rest;
 mod ring;
@@ -98,6 +100,8 @@ pub struct Reactor {
     draft: scatter::Draft,
     loans: loan::Loans,
     cold: cold::Cold,
+    crowd: crowd::Crowd,
+    rates: rates::Rates,
 
     log: Option<Log>,
     /// The watermark: nothing leaves the core that depends on a later record.
@@ -133,6 +137,8 @@ pub struct Reactor {
     traffic: tick::Traffic,
     latency: Histogram<u64>,
     latency_since: Instant,
+    /// The shard's figures for the metrics are older than the last tick.
+    owes_figures: bool,
 
     inboxes: Pool<Box<Inbox<Resolved>>>,
     replies: Pool<Reply>,
@@ -177,6 +183,8 @@ impl Reactor {
             draft: scatter::Draft::new(cores),
             loans: loan::Loans::new(cores),
             cold: cold::Cold::default(),
+            crowd: crowd::Crowd::default(),
+            rates: rates::Rates::default(),
             log,
             committed: 0,
             held: Vec::new(),
@@ -202,6 +210,7 @@ impl Reactor {
             traffic: tick::Traffic::default(),
             latency: latency_histogram(),
             latency_since: now,
+            owes_figures: true,
             inboxes: Pool::default(),
             replies: Pool::default(),
             buffers: Pool::default(),
@@ -256,6 +265,7 @@ impl Reactor {
         self.receive_rows();
         self.follow_congestion();
         self.follow_scripts();
+        self.end_rests();
 
         let mut ready = std::mem::replace(&mut self.ready, std::mem::take(&mut self.served));
         let mut prefetched = 0;
@@ -288,6 +298,7 @@ impl Reactor {
         self.tend_zone();
         self.send_relayed();
         self.flush_links();
+        self.follow_crowd();
         self.store_stats();
         self.submit_if_urgent();
     }

@@ -27,6 +27,8 @@ pub struct Outbox {
     tail: Vec<u8>,
     /// Includes a parcel that is being sent.
     size: usize,
+    /// At most this much of it is values that the store has too.
+    shared: usize,
     sending: bool,
     /// The first piece is what a send has left over. With TLS it is encrypted already.
     is_cut: bool,
@@ -36,6 +38,11 @@ impl Outbox {
     #[inline]
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// What it holds that takes memory of its own.
+    pub fn copied_size(&self) -> usize {
+        self.size.saturating_sub(self.shared)
     }
 
     #[inline]
@@ -80,6 +87,7 @@ impl Outbox {
             self.tail.extend_from_slice(&reply.bytes[std::mem::replace(&mut copied, *at)..*at]);
             self.seal_tail();
             self.pieces.push_back(value.clone());
+            self.shared += value.len();
         }
         self.tail.extend_from_slice(&reply.bytes[copied..]);
     }
@@ -162,6 +170,7 @@ impl Outbox {
     pub fn sent(&mut self, parcel: Parcel, mut len: usize, buffers: &mut Pool<Vec<u8>>) {
         self.sending = false;
         self.size -= len;
+        self.shared = self.shared.min(self.size);
         let mut pieces = match parcel {
             Parcel::Flat(bytes) if bytes.len() == len => return buffers.give(bytes),
             Parcel::Flat(bytes) => vec![bytes.into()],

@@ -65,6 +65,7 @@ impl Reactor {
         let shard = self.own[0].as_ref();
         let deadlines = [
             self.flush_deadline(),
+            self.rates.deadline(),
             self.replication_deadline(),
             self.zone.deadline,
             shard.and(self.pacer.deadline()),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use heatsink_engine::{Millis, Tripwire};
 
 use super::Reactor;
-use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
+use super::connection::{Connection, MAX_BATCH, Unit};
 use super::order::{Scattered, WriteFilter};
 use super::part::{Group, Part, Results};
 use super::pool::Reusable;
@@ -325,7 +325,7 @@ impl Reactor {
             inbox.next = self.gather(connection, &flight, &inbox, &mut unit.reply);
             let requests = inbox.next - flight.first;
             let mean_reply = (unit.reply.size() - size) / requests.max(1) + 1;
-            connection.batch_limit = (OUTPUT_PAUSE_BYTES / mean_reply).clamp(1, MAX_BATCH);
+            connection.batch_limit = (connection.output_pause() / mean_reply).clamp(1, MAX_BATCH);
             unit.requests += requests;
             self.copies.hits += flight.copied.len() as u64;
         }

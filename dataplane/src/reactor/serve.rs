@@ -6,7 +6,7 @@ use heatsink_engine::storage::Room;
 use heatsink_engine::{Key, Tripwire};
 
 use super::Reactor;
-use super::connection::{Connection, MAX_BATCH, OUTPUT_PAUSE_BYTES, Unit};
+use super::connection::{Connection, MAX_BATCH, Unit};
 use super::replication::Hindrance;
 use crate::access::MAX_GUEST_REQUEST_BYTES;
 use crate::commands::{
@@ -56,7 +56,7 @@ impl Reactor {
             self.greet(connection);
         }
         let Some(mut inbox) = self.take_requests(connection) else { return };
-        if !self.has_rows(connection, &mut inbox) {
+        if !self.has_booked(connection, &mut inbox) || !self.has_rows(connection, &mut inbox) {
             return connection.inbox = Some(inbox);
         }
         let mut unit = self.unit_for(connection);
@@ -154,7 +154,7 @@ impl Reactor {
     ) -> Stop {
         let (first, mut stop) = (inbox.next, Stop::Done);
         let end = inbox.runnable().min(first + MAX_BATCH);
-        let room = OUTPUT_PAUSE_BYTES.saturating_sub(connection.output_bytes());
+        let room = connection.output_pause().saturating_sub(connection.output_bytes());
         let (mut caller, mut prefetched, mut allowed) = (connection.caller(), first, first);
         while inbox.next < end && unit.reply.size() <= room {
             if inbox.next >= prefetched {

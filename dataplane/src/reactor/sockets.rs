@@ -190,6 +190,7 @@ impl Reactor {
                 None => {}
             }
         }
+        self.weigh(&mut connection);
         match (connection.receiving, connection.wants_input()) {
             (Receiving::Off, true) => {
                 let bytes = if connection.tls.is_some() {
@@ -258,7 +259,8 @@ impl Reactor {
     }
 
     #[cold]
-    fn part_with(&mut self, connection: Connection) {
+    fn part_with(&mut self, mut connection: Connection) {
+        self.unburden(&mut connection);
         let Connection { socket, tls, address, mut session, inbox, phase, link, .. } = connection;
         self.connections.remove(address.slot as usize);
         if let Some(link) = link {

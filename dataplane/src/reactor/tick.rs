@@ -39,7 +39,12 @@ impl Reactor {
     }
 
     fn apply_settings(&mut self) {
-        self.values = self.node.settings.current();
+        let old = std::mem::replace(&mut self.values, self.node.settings.current());
+        self.crowd.limit = self.values.client_buffer_limit();
+        self.follow_rate_settings(
+            old.namespace_requests_per_sec != self.values.namespace_requests_per_sec
+                || old.namespace_bytes_per_sec != self.values.namespace_bytes_per_sec,
+        );
         if self.log.is_some() {
             self.tally.key_limit = super::cold::key_limit(self.values.maxmemory);
         }
@@ -105,6 +110,9 @@ impl Reactor {
             if self.order.is_caught_up() {
                 partition.data.advance(self.now_millis);
             }
+            if std::mem::take(&mut self.owes_figures) {
+                self.node.cores[self.core].report().take_figures(partition);
+            }
             let more = partition.data.upkeep() | partition.tend_memory(&self.node);
             let watched = partition.data.reports_expiry();
             self.read_clock();
@@ -139,8 +147,11 @@ impl Reactor {
         if self.core == 0 {
             self.node.clock.follow_wall_clock();
         }
+        self.node.cores[self.core].report().beat(self.now);
+        self.owes_figures = true;
         self.accept();
         self.end_lingering();
+        self.thin_crowd();
         self.end_login_delays();
         self.end_slow_handshakes();
         self.tend_links();
@@ -152,6 +163,7 @@ impl Reactor {
         self.copies.sweep(self.now_millis, |db, key| counter.wants_copy(key.hash, db, key.bytes));
         if self.now >= self.latency_since + LATENCY_WINDOW {
             self.latency_since = self.now;
+            self.node.cores[self.core].report().add_latencies(&self.latency);
             std::mem::swap(&mut self.latency, &mut self.node.cores[self.core].latency());
             self.latency.reset();
         }

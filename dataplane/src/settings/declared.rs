@@ -14,7 +14,7 @@ use super::format::{
     Address, Choice, FilePath, Folder, Format, GB, Integer, Invalid, KB, MB, Size, Threshold,
 };
 use super::machine;
-use super::memory::{POLICIES, Policy, QuotaList, Quotas};
+use super::memory::{POLICIES, Policy, QuotaList, Quotas, RateList};
 use super::secret::{Password, Secret, UserName};
 use super::sockets::{CLIENT_CERTIFICATES, ClientCertificates, ExtraPort, HostName, Mode};
 
@@ -296,6 +296,51 @@ declare! {
         name: "namespace-quotas",
         format: QuotaList,
         default: Quotas::default() => "none",
+        live: true,
+    }
+    /// The requests a second that each of these databases may make, over all its connections.
+    /// Faster clients are made to wait.
+    namespace_requests_per_sec: Quotas {
+        name: "namespace-requests-per-sec",
+        format: RateList,
+        default: Quotas::default() => "none",
+        live: true,
+    }
+    /// The same for the bytes of their requests and replies.
+    namespace_bytes_per_sec: Quotas {
+        name: "namespace-bytes-per-sec",
+        format: QuotaList,
+        default: Quotas::default() => "none",
+        live: true,
+    }
+    /// What the buffers of all connections may hold together. Past it clients are slowed, and
+    /// those that do not catch up are closed. `0` is 16 MB and a sixteenth of `maxmemory`.
+    maxmemory_clients: u64 {
+        name: "maxmemory-clients",
+        format: Size(0, u64::MAX),
+        default: 0,
+        live: true,
+    }
+    /// A port for `/metrics` and `/health`, over HTTP and without a login.
+    metrics_port: Option<u16> {
+        name: "metrics-port",
+        format: ExtraPort,
+        default: None => "none",
+        live: false,
+    }
+    /// The address of that port.
+    metrics_bind: IpAddr {
+        name: "metrics-bind",
+        format: Address,
+        default: IpAddr::V4(Ipv4Addr::LOCALHOST),
+        live: false,
+    }
+    /// `always` names hot keys in the metrics. `auto` does so only where their reader could also
+    /// ask the server: on loopback, with no login and no TLS.
+    metrics_key_names: bool {
+        name: "metrics-key-names",
+        format: Choice(&[("auto", false), ("always", true)]),
+        default: false,
         live: true,
     }
     /// `text` for people, or `json` with one object a line. The log goes to standard error.

@@ -74,6 +74,37 @@ pub type Quotas = [u64; DATABASES as usize];
 /// Pairs such as `1=64mb,2=1gb`.
 pub(super) struct QuotaList;
 
+/// The same for plain numbers, such as `1=5000`.
+pub(super) struct RateList;
+
+impl Format<Quotas> for RateList {
+    const PLACEHOLDER: &'static str = "DB=N,...";
+
+    fn parse(&self, text: &[u8]) -> Result<Quotas, Invalid> {
+        let has_units = text.iter().any(u8::is_ascii_alphabetic);
+        if has_units { Err(Invalid::Quotas) } else { QuotaList.parse(text) }
+    }
+
+    fn show(&self, rates: &Quotas) -> String {
+        QuotaList.show(rates)
+    }
+
+    fn accepts(&self) -> String {
+        "databases with numbers, such as 1=5000,2=200".to_owned()
+    }
+}
+
+impl super::Values {
+    /// What the buffers of all connections may hold together.
+    pub(crate) fn client_buffer_limit(&self) -> usize {
+        match (self.maxmemory_clients, self.maxmemory) {
+            (0, 0) => usize::MAX / 2,
+            (0, maxmemory) => (maxmemory / 16 + (16 << 20)) as usize,
+            (bytes, _) => (bytes as usize).min(usize::MAX / 2),
+        }
+    }
+}
+
 impl Format<Quotas> for QuotaList {
     const PLACEHOLDER: &'static str = "DB=SIZE,...";
 

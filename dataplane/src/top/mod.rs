@@ -1,6 +1,7 @@
-//! `heatsink top`: a node's busiest keys and its load, live or for scripts.
+//! `heatsink top`: the busiest keys and the load of a node or a cluster, live or for scripts.
 
 mod live;
+mod nodes;
 mod overview;
 mod plain;
 mod screen;
@@ -98,7 +99,7 @@ pub fn command() -> Command {
 /// Shows the live view on a terminal. Anything else gets one report, or with `--json` a stream.
 pub fn run(flags: &ArgMatches) -> Result<(), Error> {
     let options = Options::from_arg_matches(flags).expect("the flags are those of `command`");
-    let mut watcher = Watcher::connect(&options.server)?;
+    let mut watcher = Watcher::connect(options.server)?;
     let interval = Duration::from_millis(options.interval_ms);
     if !options.once && !options.json && io::stdout().is_terminal() {
         return live::run(watcher, options.sort, options.count, interval);

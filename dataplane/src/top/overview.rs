@@ -7,6 +7,7 @@ use heatsink_client::HotKey;
 use serde::{Serialize, Serializer};
 
 use super::Error;
+use super::nodes::NodeLoad;
 use crate::hot::KeyText;
 
 /// One reading of `INFO heatsink`.
@@ -16,6 +17,9 @@ pub struct Totals {
     flushes: u64,
     copy_hits: u64,
     cross_core: u64,
+    pub is_in_cluster: bool,
+    zone_hits: u64,
+    lag_usec: u64,
     latency: Latency,
     cores: Vec<CoreTotals>,
 }
@@ -58,7 +62,12 @@ impl Totals {
                 keys: info.part(&name, "keys")?,
             })
         };
+        let is_in_cluster = info.0.get("cluster_enabled") == Some(&"1");
+        let in_cluster = |name| if is_in_cluster { info.number(name) } else { Ok(0) };
         Ok(Self {
+            is_in_cluster,
+            zone_hits: in_cluster("hotzone_hits")?,
+            lag_usec: in_cluster("repl_lag_us")?,
             writes_in: info.number("merge_writes_in")?,
             rows_out: info.number("merge_rows_out")?,
             flushes: info.number("merge_flushes")?,
@@ -82,9 +91,16 @@ pub struct Overview {
     pub requests_per_sec: u64,
     pub hot_copy_hits_per_sec: u64,
     pub cross_core_requests_per_sec: u64,
+    #[serde(skip)]
+    pub hotzone_hits_per_sec: u64,
+    #[serde(skip)]
+    pub replication_lag_usec: u64,
     pub merge: Merge,
     pub latency_usec: Latency,
     pub cores: Vec<Core>,
+    /// All nodes of the cluster, if the server is in one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeLoad>,
     #[serde(serialize_with = "keys_as_text")]
     pub keys: Vec<HotKey>,
 }
@@ -145,6 +161,9 @@ impl Overview {
             requests_per_sec: cores.iter().map(|c| c.requests_per_sec).fold(0, u64::saturating_add),
             hot_copy_hits_per_sec: rate(before.copy_hits, after.copy_hits),
             cross_core_requests_per_sec: rate(before.cross_core, after.cross_core),
+            hotzone_hits_per_sec: rate(before.zone_hits, after.zone_hits),
+            replication_lag_usec: after.lag_usec,
+            nodes: Vec::new(),
             merge: Merge {
                 writes_per_sec: rate(0, writes),
                 rows_per_sec: rate(0, rows),

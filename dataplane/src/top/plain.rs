@@ -11,6 +11,14 @@ pub fn report(overview: &Overview) -> String {
     lines.extend(text::summary(overview).map(|(label, line)| format!("{label:<9} {line}")));
     lines.extend([String::new(), columns(&text::CORE_FIGURES)]);
     lines.extend(text::core_figures(overview).map(|figures| columns(&figures)));
+    if !overview.nodes.is_empty() {
+        let nodes = overview.nodes.iter().map(text::node_figures);
+        let rows = [text::NODE_FIGURES.map(String::from)].into_iter().chain(nodes);
+        lines.push(String::new());
+        lines.extend(
+            rows.map(|[figures @ .., address]| format!("{}  {address}", columns(&figures))),
+        );
+    }
     // The key comes last, so that neither its length nor its spaces move a column.
     lines.extend([String::new(), format!("{}  HOT  KEY", columns(&text::KEY_FIGURES))]);
     lines.extend(overview.keys.iter().map(|key| {

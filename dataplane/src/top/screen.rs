@@ -1,5 +1,7 @@
 //! Draws the live view.
 
+use std::cmp::Reverse;
+
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -35,8 +37,12 @@ impl Screen {
         let cores = self.overview.as_ref().map_or(0, |overview| overview.cores.len());
         // With many cores, the keys still get most of the screen.
         let core_rows = cores.min(usize::from(frame.area().height / 3)) as u16;
-        let heights = [Length(4), Length(core_rows + 2), Fill(1), Length(1)];
-        let [summary, cores, keys, footer] = Layout::vertical(heights).areas(frame.area());
+        let nodes = self.overview.as_ref().map_or(0, |overview| overview.nodes.len());
+        let node_rows =
+            if nodes == 0 { 0 } else { 2 + nodes.min(usize::from(frame.area().height / 4)) };
+        let heights =
+            [Length(4), Length(core_rows + 2), Length(node_rows as u16), Fill(1), Length(1)];
+        let [summary, cores, nodes, keys, footer] = Layout::vertical(heights).areas(frame.area());
 
         let title = format!("Heatsink {}", text::printable(self.server.as_bytes()));
         let lines = self.overview.iter().flat_map(text::summary);
@@ -48,6 +54,7 @@ impl Screen {
         );
         if let Some(overview) = &self.overview {
             frame.render_widget(cores_table(overview, cores), cores);
+            frame.render_widget(nodes_table(overview, nodes), nodes);
             frame.render_widget(self.keys_table(overview), keys);
         }
         frame.render_widget(self.footer(), footer);
@@ -103,6 +110,25 @@ fn cores_table(overview: &Overview, area: Rect) -> Table<'static> {
     });
     Table::new(rows, WIDTHS.map(Length).into_iter().chain([Fill(1)]))
         .header(Row::new(text::CORE_FIGURES.map(figure)).cyan())
+        .block(section(title))
+}
+
+/// Where not all nodes fit, those that do not answer and then the busiest are shown.
+fn nodes_table(overview: &Overview, area: Rect) -> Table<'static> {
+    let mut nodes: Vec<_> = overview.nodes.iter().collect();
+    if nodes.len() + 2 > area.height.into() {
+        nodes.sort_by_key(|node| node.figures.as_ref().map(|it| Reverse(it.requests_per_sec)));
+    }
+    let row = |[figures @ .., address]: [String; 7]| {
+        Row::new(figures.map(figure).into_iter().chain([address.into()]))
+    };
+    let title = format!("{} nodes", nodes.len());
+    let rows = nodes.into_iter().map(|node| match node.figures {
+        Some(_) => row(text::node_figures(node)),
+        None => row(text::node_figures(node)).light_red(),
+    });
+    Table::new(rows, [4, 8, 11, 12, 8, 5].map(Length).into_iter().chain([Fill(1)]))
+        .header(row(text::NODE_FIGURES.map(String::from)).cyan())
         .block(section(title))
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use heatsink_client::HotKey;
 
+use super::nodes::NodeLoad;
 use super::overview::Overview;
 
 /// `bytes` as text, with every character that a terminal would act on spelled as an escape.
@@ -93,6 +94,27 @@ pub fn core_figures(overview: &Overview) -> impl Iterator<Item = [String; 5]> {
             [core.requests_per_sec, core.connections, core.keys].map(count);
         [index.to_string(), requests, clients, keys, format!("{:.0}%", 100.0 * core.busy)]
     })
+}
+
+/// The headings of [`node_figures`].
+pub const NODE_FIGURES: [&str; 7] =
+    ["NODE", "BUCKETS", "REQUESTS/s", "ZONE HITS/s", "LAG", "BUSY", "ADDRESS"];
+
+pub fn node_figures(node: &NodeLoad) -> [String; 7] {
+    let [requests, hits, lag, busy] =
+        node.figures.as_ref().map_or(["-"; 4].map(String::from), |it| {
+            let [requests, hits] = [it.requests_per_sec, it.hotzone_hits_per_sec].map(count);
+            [requests, hits, micros(it.replication_lag_usec), format!("{:.0}%", 100.0 * it.busy)]
+        });
+    [
+        node.id.to_string(),
+        node.buckets.to_string(),
+        requests,
+        hits,
+        lag,
+        busy,
+        node.address.to_string(),
+    ]
 }
 
 #[cfg(test)]
