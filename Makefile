@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
-.PHONY: bench-endurance tune profile package
+.PHONY: bench-cluster bench-endurance tune profile package
 .PHONY: bench-hotzone bench-storage test-applications tools settings-doc commands-doc
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
@@ -92,6 +92,11 @@ package: ## Make a .deb and a tarball in target/dist
 bench-hotzone: build ## Send 90% of a cluster's reads to one key, and plot the load
 	ETCD_BIN=$${ETCD_BIN:-$$(scripts/tool etcd)} $(WITH_SETTINGS) $(RELEASE)/heatsink-bench hotzone \
 		--plots $(TARGET) $(call flag,ENGINE,engine) $(call flag,DIR,dir) $(ARGS)
+
+bench-cluster: build ## Compare replicated writes with Valkey's, kill a node, and add one
+	valkey=$$(scripts/tool valkey); \
+	PATH="$$valkey:$$PATH" ETCD_BIN=$${ETCD_BIN:-$$(scripts/tool etcd)} $(WITH_SETTINGS) \
+		$(RELEASE)/heatsink-bench cluster $(call flag,DIR,dir) $(ARGS)
 
 bench-hot-keys: ## Measure what finding hot keys costs
 	cargo bench --locked --package heatsink --bench hot_keys $(ARGS)

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use heatsink_wire::Table;
+use heatsink_wire::{BUCKETS, Table};
 use tempfile::TempDir;
 
 use crate::control::PATIENCE;
@@ -21,6 +21,8 @@ use crate::system::Confined;
 pub struct Cluster {
     /// In the order of their numbers.
     pub nodes: Vec<Server>,
+    engine: Engine,
+    flags: String,
     _etcd: Etcd,
 }
 
@@ -61,7 +63,8 @@ impl Etcd {
     }
 }
 
-fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
+/// Polls `condition`, and gives up on `what` after a while.
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
     while !condition()? {
         ensure!(began.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
@@ -70,23 +73,46 @@ fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result
     Ok(())
 }
 
+/// Whether `count` nodes lead about the same number of buckets, and none is being moved.
+fn is_settled(table: &Table, count: usize) -> bool {
+    let share = |id| table.buckets.iter().filter(|it| it.primary == id).count();
+    table.nodes.len() == count
+        && table.nodes.iter().all(|it| share(it.id).abs_diff(BUCKETS / count) <= 2)
+        && table
+            .buckets
+            .iter()
+            .all(|it| it.learners.is_empty() && it.successor.or(it.leaving).is_none())
+}
+
 impl Cluster {
     /// Starts `count` nodes with `flags`, and waits until each has its share of the buckets.
     pub fn start(lab: &Lab, count: usize, engine: Engine, flags: &str) -> Result<Self> {
-        let cpus = lab.node_cpus();
-        let etcd = Etcd::start(lab.dir(), cpus)?;
+        let etcd = Etcd::start(lab.dir(), lab.node_cpus())?;
         let flags = format!("--etcd {} {flags}", etcd.url);
-        let start = |nth: usize| lab.start_node(engine, &flags, cpus[nth % cpus.len()]);
-        let cluster = Self { nodes: (0..count).map(start).collect::<Result<_>>()?, _etcd: etcd };
-        wait_until("the buckets to be dealt", || {
-            let table = cluster.table()?;
-            let share = |id| table.buckets.iter().filter(|it| it.primary == id).count();
-            let is_even = table.nodes.iter().all(|it| share(it.id) >= table.buckets.len() / count);
-            let is_still =
-                table.buckets.iter().all(|it| it.learners.is_empty() && it.successor.is_none());
-            Ok(table.nodes.len() == count && !table.buckets.is_empty() && is_even && is_still)
-        })?;
-        Ok(cluster)
+        let mut cluster = Self { nodes: Vec::new(), engine, flags, _etcd: etcd };
+        (1..count).try_for_each(|_| cluster.start_node(lab))?;
+        cluster.add(lab).map(|()| cluster)
+    }
+
+    fn start_node(&mut self, lab: &Lab) -> Result<()> {
+        let cpu = lab.node_cpus()[self.nodes.len() % lab.node_cpus().len()];
+        self.nodes.push(lab.start_node(self.engine, &self.flags, cpu)?);
+        Ok(())
+    }
+
+    /// Starts one more node, and waits until each has its share.
+    pub fn add(&mut self, lab: &Lab) -> Result<()> {
+        self.start_node(lab)?;
+        let mut table = self.table()?;
+        // It may take long, as long as it gets on.
+        while !is_settled(&table, self.nodes.len()) {
+            let version = table.version;
+            wait_until("the buckets to move", || {
+                table = self.table()?;
+                Ok(table.version > version)
+            })?;
+        }
+        Ok(())
     }
 
     /// The table as the first node has it.

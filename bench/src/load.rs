@@ -101,6 +101,7 @@ pub fn run(args: Args) -> Result<Report> {
         workload,
         protocol: args.protocol,
         tls: false,
+        waits_for_replica: false,
         connections: args.connections,
         pace: args.rate.map_or(Pace::Pipeline(args.pipeline), Pace::Rate),
         preload: !args.no_preload,

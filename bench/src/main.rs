@@ -13,6 +13,7 @@ mod measure;
 mod peers;
 mod profile;
 mod progress;
+mod replication;
 mod report;
 mod resp;
 mod server;
@@ -53,6 +54,8 @@ enum Command {
     Storage(storage::Args),
     /// Hold 10,000 idle connections, send twice too much, and soak for 20 minutes
     Endurance(endurance::Args),
+    /// Compare replicated writes with Valkey's, kill a node, and add one
+    Cluster(replication::Args),
     /// Sweep the merge window and cap, plot them, and recommend settings for this host
     Tune(tune::Args),
     /// Draw a flame graph of the server under a load of `suite`, by default incr-64-resp
@@ -76,6 +79,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Peers(args) => peers::run(args),
         Command::Storage(args) => storage::run(args),
         Command::Endurance(args) => endurance::run(args),
+        Command::Cluster(args) => replication::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Client(args) => clients::run(args),

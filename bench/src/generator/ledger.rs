@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use hdrhistogram::Histogram;
 
 use crate::measure::histogram;
@@ -62,6 +62,8 @@ pub struct Ledger {
     oldest: u32,
     /// The number of the request that read the counter last, and what it read.
     last_count: Option<(u32, i64)>,
+    /// A `WAITAOF` follows the open requests.
+    pub awaits_replica: bool,
 }
 
 impl Ledger {
@@ -75,7 +77,7 @@ impl Ledger {
 
     /// How far the newest request is ahead of the oldest open one; 0 when all are answered.
     pub fn span(&self) -> usize {
-        self.open.len()
+        self.open.len() + usize::from(self.awaits_replica)
     }
 
     /// Settles request number `id`, or the oldest one, with a `reply` that arrived at `now`.
@@ -88,6 +90,11 @@ impl Ledger {
         expected: &Expectations<'_>,
         tally: &mut Tally,
     ) -> Result<()> {
+        if self.awaits_replica && self.open.is_empty() {
+            self.awaits_replica = false;
+            ensure!(reply == Reply::Array(b":1\r\n:1\r\n"), "WAITAOF gave {reply}");
+            return Ok(());
+        }
         let id = id.unwrap_or(self.oldest);
         let (step, due) = self
             .close(id)

@@ -19,7 +19,7 @@ pub use ledger::Tally;
 
 use crate::control::{self, PATIENCE};
 use crate::workload::{Dataset, Step, Workload};
-use crate::{interrupt, system};
+use crate::{interrupt, resp, system};
 use codec::Encoder;
 use ledger::{Expectations, Ledger};
 use ring::Ring;
@@ -59,6 +59,8 @@ pub struct Load {
     pub protocol: Protocol,
     /// Whether they go through TLS, which takes any certificate.
     pub tls: bool,
+    /// Whether each pipeline ends with a `WAITAOF` for this server and one replica.
+    pub waits_for_replica: bool,
     /// How many connections carry them.
     pub connections: usize,
     /// When they are sent.
@@ -76,6 +78,7 @@ impl Load {
             workload,
             protocol: Protocol::Resp,
             tls: false,
+            waits_for_replica: false,
             connections: 50,
             pace,
             preload: true,
@@ -239,7 +242,7 @@ impl<'a> Generator<'a> {
                 if let Some(due) = self.send(now, &mut schedule) {
                     wake = wake.min(Duration::from_nanos(due));
                 }
-            } else if tally.replies == self.sent {
+            } else if self.connections.iter().all(|it| it.ledger.span() == 0) {
                 let unsent = schedule.abandon(tally.latency());
                 let busy = (system::thread_cpu_time() - cpu_at_start).saturating_sub(polled);
                 return Ok(Run { tally, unsent, elapsed, busy });
@@ -337,6 +340,14 @@ impl<'a> Generator<'a> {
         let connection = &mut self.connections[index];
         let steps = self.lanes[connection.lane].take(count);
         let first_id = connection.ledger.enter(steps, due);
+        if self.load.waits_for_replica {
+            connection.ledger.awaits_replica = true;
+            self.ring.send(index, |out| {
+                self.encoder.encode(steps, first_id, out);
+                resp::write_command(&[b"WAITAOF", b"1", b"1", b"0"], out);
+            });
+            return self.sent += count as u64;
+        }
         self.ring.send(index, |out| match &mut connection.tls {
             None => self.encoder.encode(steps, first_id, out),
             Some(tls) => {
