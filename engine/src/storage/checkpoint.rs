@@ -88,6 +88,8 @@ impl Checkpoints {
         let progress = self.progress.clone();
         let schedule = &progress.schedule;
         self.sight();
+        let unfolded = schedule.unfolded_bytes(progress.durable_bytes.load(SeqCst));
+        self.tree.is_behind.store(unfolded > schedule.interval() / 4 * 5, Relaxed);
         // A cut is asked for before its record is committed, so reading in this order misses none.
         let (is_due, committed) = (progress.wants_checkpoint(), progress.committed.load(SeqCst));
         let cut = schedule.next_cut();

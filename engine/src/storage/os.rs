@@ -46,6 +46,12 @@ pub(super) fn disk_space(file: &File) -> io::Result<DiskSpace> {
     })
 }
 
+/// Starts writing a file's dirty pages, and does not wait. The next sync reports any failure.
+pub(super) fn start_writeback(file: &File) {
+    // SAFETY: the call takes no pointer, and `file` keeps the descriptor open.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
 /// Confines the calling thread to one CPU.
 pub(super) fn pin_thread(cpu: usize) -> io::Result<()> {
     let bits = libc::c_ulong::BITS as usize;

@@ -80,6 +80,8 @@ pub(super) struct State {
     pub closing: AtomicBool,
     /// Whether the work shares its CPU with a reactor, and should let that run often.
     pub is_polite: AtomicBool,
+    /// Whether writers are about to wait for the checkpoint under way.
+    pub is_behind: AtomicBool,
     /// How many threads are folding or merging.
     pub workers: AtomicU64,
     /// The bound on memory, or 0.
@@ -150,6 +152,7 @@ impl Tree {
             stop: Arc::default(),
             closing: false.into(),
             is_polite: false.into(),
+            is_behind: false.into(),
             workers: 0.into(),
             memory: 0.into(),
             room: u64::MAX.into(),

@@ -24,10 +24,10 @@ const SMALLEST_RUN: u64 = 256 << 10;
 /// With this many runs the newest are merged whatever their sizes.
 const CROWDED_RUNS: usize = 20;
 
-/// A full merge is due when it would free this share of the tree, and at least this much. Large
-/// values are cheap to copy, and their space comes back only at the merge's end.
-const GARBAGE_PERCENT: f32 = 25.0;
-const VALUE_GARBAGE_PERCENT: f32 = 20.0;
+/// A full merge is due when it would free this share of the live data, and at least this much.
+/// Large values are cheap to copy, and their space comes back only at the merge's end.
+const GARBAGE_SHARE: f32 = 0.34;
+const VALUE_GARBAGE_SHARE: f32 = 0.25;
 const FULL_DISK_GARBAGE_PERCENT: u64 = 4;
 const LEAST_GARBAGE: u64 = 32 << 10;
 
@@ -128,7 +128,8 @@ impl Compactor {
             let merge = Merge::new(&self.tree, &version, count)?;
             if merge.is_full {
                 let garbage = self.review.as_ref().map_or(0, |it| it.garbage_bytes);
-                self.tree.full_merge.start(&version, version.disk_bytes.saturating_sub(garbage));
+                let live_bytes = version.disk_bytes.saturating_sub(garbage);
+                self.tree.full_merge.start(&version, live_bytes, version.leeway()?);
                 self.tree.vain_searches.store(0, Relaxed);
             }
             self.merges.push(merge);
@@ -198,7 +199,9 @@ impl Compactor {
         let garbage = current.disk_bytes.saturating_sub(estimate.live_bytes);
         let (at, disk_bytes) = (Instant::now(), current.disk_bytes);
         self.review = Some(Review { at, commits, disk_bytes, garbage_bytes: garbage });
-        let percent = current.between(GARBAGE_PERCENT, VALUE_GARBAGE_PERCENT) as u64;
+        let usual = current.between(GARBAGE_SHARE, VALUE_GARBAGE_SHARE);
+        let share = usual + current.leeway()?;
+        let percent = (100.0 * share / (1.0 + share)) as u64;
         let percent = if self.is_disk_full { FULL_DISK_GARBAGE_PERCENT } else { percent };
         let enough = LEAST_GARBAGE.max(current.disk_bytes / 100 * percent);
         Ok(garbage >= enough && !version.runs.is_empty())

@@ -24,8 +24,8 @@ pub struct FullMerge {
 
 impl FullMerge {
     /// Notes the start of a merge of `version`, of which about `live_bytes` will be left.
-    pub fn start(&self, version: &Version, live_bytes: u64) {
-        let share = version.between(ALLOWED_OF_ROWS, ALLOWED_OF_VALUES);
+    pub fn start(&self, version: &Version, live_bytes: u64, leeway: f32) {
+        let share = version.between(ALLOWED_OF_ROWS, ALLOWED_OF_VALUES) + leeway;
         self.allowance.store((live_bytes as f32 * share) as u64, Relaxed);
         self.allowed_bytes.store(0, Relaxed);
         self.added_bytes.store(0, Relaxed);

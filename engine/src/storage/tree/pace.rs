@@ -37,14 +37,15 @@ thread_local! {
     };
 }
 
-/// Counts a row of `bytes` as this thread's work. Says whether that ended a stretch.
+/// Counts a row of `bytes` as this thread's work. Says whether that ended a stretch, after which
+/// it yields unless it `is_urgent`.
 #[inline]
-pub fn count_work(tree: &Tree, bytes: usize) -> bool {
+pub fn count_work(tree: &Tree, bytes: usize, is_urgent: bool) -> bool {
     COURTESY.with_borrow_mut(|courtesy| {
         courtesy.done += bytes + ROW_BYTES;
         let has_ended = courtesy.done >= STRETCH_BYTES;
         if has_ended {
-            courtesy.make_way(tree);
+            courtesy.make_way(tree, is_urgent);
         }
         has_ended
     })
@@ -52,9 +53,9 @@ pub fn count_work(tree: &Tree, bytes: usize) -> bool {
 
 impl Courtesy {
     #[cold]
-    fn make_way(&mut self, tree: &Tree) {
+    fn make_way(&mut self, tree: &Tree, is_urgent: bool) {
         self.done = 0;
-        if !tree.is_polite.load(Relaxed) || tree.closing.load(Relaxed) {
+        if is_urgent || !tree.is_polite.load(Relaxed) || tree.closing.load(Relaxed) {
             return;
         }
         let now = Instant::now();
@@ -92,7 +93,7 @@ impl<'a> Pace<'a> {
     #[inline]
     pub fn work(&mut self, bytes: usize) -> Result<bool> {
         let Self { tree, is_merge } = self;
-        if !count_work(tree, bytes) {
+        if !count_work(tree, bytes, !*is_merge && tree.is_behind.load(Relaxed)) {
             Ok(false)
         } else if tree.stop.load(Relaxed) || (*is_merge && tree.closing.load(Relaxed)) {
             Err(tree.closed())

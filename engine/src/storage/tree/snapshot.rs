@@ -130,7 +130,7 @@ impl Snapshot {
                 && let Some(entry) = cursor.next()?
             {
                 // A long walk on a reader's thread shares the reactor's CPU too.
-                count_work(&this.tree, entry.1.len());
+                count_work(&this.tree, entry.1.len(), false);
                 if let Some(row) = this.row(entry)? {
                     return Ok(Some(row));
                 }

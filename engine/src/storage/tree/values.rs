@@ -10,12 +10,18 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::shelf::Claim;
 use crate::storage::error::{Context, Result};
-use crate::storage::files;
+use crate::storage::{files, os};
 
 /// A value of this size or more is kept apart from its row.
 pub const LARGE_VALUE: usize = 512;
 
 const WRITE_BUFFER: usize = 64 << 10;
+/// The disk is set to work after each so many bytes, so that the final sync is short.
+const WRITEBACK_BYTES: u64 = 1 << 20;
+
+/// A merge takes a file's values in their order, so it reads this much at once, of so many files.
+const WINDOW_BYTES: usize = 16 << 10;
+const MOST_WINDOWS: usize = 48;
 
 /// Where a large value is, and what it must look like.
 #[derive(Clone, Copy)]
@@ -60,12 +66,14 @@ pub struct ValueFile {
 }
 
 impl ValueFile {
-    /// Reads a value as it is stored.
-    fn read_stored(&self, address: Address, out: &mut Vec<u8>) -> Result<()> {
-        out.resize(address.stored_len as usize, 0);
-        let read = self.claim.open()?.read_exact_at(out, address.offset.into());
-        read.map_err(|error| self.claim.explain(error))?;
-        match crc32fast::hash(out) == address.crc {
+    fn read_at(&self, offset: u32, len: usize, out: &mut Vec<u8>) -> Result<()> {
+        out.resize(len, 0);
+        let read = self.claim.open()?.read_exact_at(out, offset.into());
+        read.map_err(|error| self.claim.explain(error))
+    }
+
+    fn check(&self, address: Address, stored: &[u8]) -> Result<()> {
+        match crc32fast::hash(stored) == address.crc {
             true => Ok(()),
             false => Err(self.claim.damaged("a value fails its checksum")),
         }
@@ -73,7 +81,8 @@ impl ValueFile {
 
     pub fn read(&self, address: Address) -> Result<Vec<u8>> {
         let mut stored = Vec::new();
-        self.read_stored(address, &mut stored)?;
+        self.read_at(address.offset, address.stored_len as usize, &mut stored)?;
+        self.check(address, &stored)?;
         if address.stored_len == address.len {
             return Ok(stored);
         }
@@ -89,13 +98,16 @@ pub struct ValueWriter {
     hasher: Xxh3Default,
     len: u64,
     scratch: Vec<u8>,
+    /// By file: an offset, and the bytes from there on.
+    windows: foldhash::HashMap<u64, (u32, Vec<u8>)>,
 }
 
 impl ValueWriter {
     pub fn create(claim: Claim) -> Result<Self> {
         let file = files::creating().open(&claim.path).doing("create", &claim.path)?;
         let file = BufWriter::with_capacity(WRITE_BUFFER, file);
-        Ok(Self { file, claim, hasher: Xxh3Default::new(), len: 0, scratch: Vec::new() })
+        let windows = foldhash::HashMap::default();
+        Ok(Self { file, claim, hasher: Xxh3Default::new(), len: 0, scratch: Vec::new(), windows })
     }
 
     pub fn add(&mut self, value: &[u8]) -> Result<Address> {
@@ -111,10 +123,21 @@ impl ValueWriter {
 
     /// Copies a value from another file, without unpacking it.
     pub fn relocate(&mut self, from: &ValueFile, address: Address) -> Result<Address> {
-        let mut stored = std::mem::take(&mut self.scratch);
-        from.read_stored(address, &mut stored)?;
-        let address = self.append(&stored, address.len, address.crc);
-        self.scratch = stored;
+        let (mut windows, mut alone) = (std::mem::take(&mut self.windows), (0, Vec::new()));
+        let (offset, len) = (address.offset, address.stored_len as usize);
+        let has_window = len <= WINDOW_BYTES / 4
+            && (windows.len() < MOST_WINDOWS || windows.contains_key(&address.file));
+        let (start, bytes) =
+            if has_window { windows.entry(address.file).or_default() } else { &mut alone };
+        if offset < *start || (offset - *start) as usize + len > bytes.len() {
+            let ahead = if has_window { from.len.saturating_sub(offset.into()) } else { 0 };
+            *start = offset;
+            from.read_at(offset, len.max(ahead.min(WINDOW_BYTES as u64) as usize), bytes)?;
+        }
+        let stored = &bytes[(offset - *start) as usize..][..len];
+        from.check(address, stored)?;
+        let address = self.append(stored, address.len, address.crc);
+        self.windows = windows;
         address
     }
 
@@ -123,6 +146,9 @@ impl ValueWriter {
         self.file.write_all(stored).doing("write", &self.claim.path)?;
         self.hasher.update(stored);
         self.len += stored.len() as u64;
+        if self.len / WRITEBACK_BYTES > u64::from(offset) / WRITEBACK_BYTES {
+            os::start_writeback(self.file.get_ref());
+        }
         Ok(Address { file: self.claim.id, offset, stored_len: stored.len() as u32, len, crc })
     }
 

@@ -103,6 +103,26 @@ impl Version {
         for_rows + (for_values - for_rows) * values as f32 / self.disk_bytes.max(1) as f32
     }
 
+    /// How much more garbage than usual may pile up, as a share of the live bytes on disk. The
+    /// bound on the tree is set by the data's own size, so what compression has saved of large
+    /// values is spent on copying them less often. Half of it is left for the time of the merge.
+    pub fn leeway(&self) -> Result<f32> {
+        let (mut sum, mut count) = (0.0, 0);
+        let tables = self.tables().filter(|it| it.file.summary.value_bytes > 0);
+        let tables: Vec<_> = tables.collect();
+        for table in tables.iter().step_by(tables.len() / 16 + 1) {
+            let samples = &table.file.summary.samples;
+            for sample in samples.iter().step_by(16) {
+                let Some((_, value)) = table.get(Probe::new(&sample.key))? else { continue };
+                let Some(row) = self.parse(&value)?.filter(|row| row.is_separate) else { continue };
+                let address = self.locate(row)?.1;
+                sum += (address.len as f32 / address.stored_len as f32 - 1.0).min(0.6);
+                count += 1;
+            }
+        }
+        Ok(self.between(0.0, 0.8 * sum / count.max(1) as f32))
+    }
+
     /// Rows with a deadline before this may be dropped.
     pub fn horizon(&self) -> Millis {
         self.checkpoint.clock.saturating_sub(EXPIRY_GRACE)
