@@ -14,6 +14,8 @@ mod pace;
 mod shelf;
 mod snapshot;
 mod table;
+#[cfg(test)]
+mod tests;
 mod values;
 mod version;
 mod writer;
@@ -53,7 +55,8 @@ const SMALLEST_FOLD: u64 = 1 << 20;
 /// For reading the log, and for the tables that a checkpoint and a merge read and write.
 const BUFFER_BYTES: u64 = 2 << 20;
 
-const SMALLEST_TABLE: u64 = 1 << 20;
+/// The unit tests need merges of many steps over little data.
+const SMALLEST_TABLE: u64 = if cfg!(test) { 16 << 10 } else { 1 << 20 };
 const LARGEST_TABLE: u64 = 64 << 20;
 
 /// At this many runs checkpoints wait for compaction.
