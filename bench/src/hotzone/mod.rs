@@ -65,7 +65,8 @@ fn live(
     };
     let (without, with) = (run("no zones", "--hotzone-nodes 0")?, run("zones", "")?);
     let [before, after] = [&without, &with].map(|run| imbalance(&run.loads_since(SOON)));
-    let basis = format!("from 1 s on; {before:.2}x without zones");
+    let rate = Unit::Count.show(with.loads_since(SOON).iter().sum::<f64>().round());
+    let basis = format!("from 1 s on, at {rate} commands a second; {before:.2}x without zones");
     trial.find(
         "The busiest node against the mean",
         after,
@@ -96,7 +97,7 @@ fn modelled(trial: &mut Trial<'_>) -> Vec<model::Point> {
     for (clients, zones) in MODEL_CLIENTS.into_iter().flat_map(|it| MODEL_ZONES.map(|h| (it, h))) {
         let [dealt, random] = [Dealing::InTurn, Dealing::AtRandom]
             .map(|it| model::run(MODEL_NODES, zones, clients, it));
-        let what = format!("Deviation of load among {zones} zones, {clients} clients");
+        let what = format!("Deviation of load: {clients} clients, {zones} of the nodes as zones");
         let basis = format!(
             "{} if clients chose at random; the busiest of {MODEL_NODES} nodes takes {:.2}x the mean",
             Unit::Share.show(random.deviation),

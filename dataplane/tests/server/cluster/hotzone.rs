@@ -256,3 +256,25 @@ fn messages_reach_every_node_in_order_and_only_nodes_may_speak_as_one() {
         assert!(reply.error().starts_with(answer), "{line}: {reply:?}");
     }
 }
+
+#[test]
+fn no_copy_outlives_its_owner() {
+    let mut cluster = Cluster::start_with(3, &[super::support::QUICK]);
+    let (owner, clients) = (cluster.primary_of("k"), crowd(&cluster, 3, Duration::ZERO));
+    clients[0].set("k", 1).unwrap();
+    clients[0].mark(&Mark::key("k"), None).unwrap();
+    until_zoned(&cluster, &clients, |client| assert_eq!(number(client, "k"), 1));
+    cluster.nodes[owner].process.signal(libc::SIGSTOP);
+    // A read that meets the frozen owner goes on to its heir, once the table names that.
+    clients.iter().for_each(|client| assert_eq!(number(client, "k"), 1));
+    let heir = &cluster.nodes[(owner + 1) % 3];
+    let frozen = cluster.nodes[owner].address();
+    wait_until("the failover", || {
+        let table = crate::harness::table_at(heir.address());
+        table.primary(heatsink_wire::bucket(b"k")).unwrap().address != frozen
+    });
+    Client::connect(config(&cluster, (owner + 1) % 3)).unwrap().set("k", 2).unwrap();
+    cluster.nodes[owner].process.signal(libc::SIGCONT);
+    clients.iter().for_each(|client| assert_eq!(number(client, "k"), 2));
+    until_zoned(&cluster, &clients, |client| assert_eq!(number(client, "k"), 2));
+}
