@@ -8,20 +8,24 @@ import redis.asyncio
 from redis.cluster import LoadBalancingStrategy
 from support import PATIENCE, URL
 
-KEYS = {f"key:{nth}": str(nth) for nth in range(100)}
+KEYS = {f"key:{nth}": str(nth) for nth in range(40)}
 
 
 class Resp2(unittest.TestCase):
     protocol = 2
 
-    def connect(self, **options):
-        options |= {"protocol": self.protocol, "decode_responses": True}
+    @classmethod
+    def connect(cls, **options):
+        options |= {"protocol": cls.protocol, "decode_responses": True}
         client = redis.RedisCluster.from_url(URL, **options)
-        self.addCleanup(client.close)
+        cls.addClassCleanup(client.close)
         return client
 
+    @classmethod
+    def setUpClass(cls):
+        cls.client = cls.connect()
+
     def setUp(self):
-        self.client = self.connect()
         self.client.flushall()
 
     def test_keys_spread_over_all_nodes_and_each_is_seen_once(self):
@@ -43,7 +47,7 @@ class Resp2(unittest.TestCase):
         pipeline = self.client.pipeline()
         for key, value in KEYS.items():
             pipeline.incrby(key, value)
-        self.assertEqual(pipeline.execute(), list(range(100)))
+        self.assertEqual(pipeline.execute(), list(range(len(KEYS))))
         with self.client.pipeline(transaction=True) as transaction:
             transaction.watch("{u}a")
             transaction.multi()

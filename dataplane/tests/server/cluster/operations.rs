@@ -25,7 +25,7 @@ struct Progress {
 /// Counts up in keys all over the cluster, and checks each reply against what was acknowledged.
 struct Writer {
     progress: Arc<Progress>,
-    thread: JoinHandle<()>,
+    thread: Option<JoinHandle<()>>,
 }
 
 fn count_up(mut router: Router, progress: &Progress) {
@@ -54,7 +54,8 @@ impl Writer {
     fn start(cluster: &Cluster) -> Self {
         let (router, progress) = (cluster.router(), Arc::new(Progress::default()));
         let shared = progress.clone();
-        let writer = Self { progress, thread: thread::spawn(move || count_up(router, &shared)) };
+        let writer =
+            Self { progress, thread: Some(thread::spawn(move || count_up(router, &shared))) };
         writer.lap("the start");
         writer
     }
@@ -64,7 +65,10 @@ impl Writer {
     fn lap(&self, after: &str) -> u64 {
         let wanted = self.progress.laps.load(SeqCst) + 2;
         wait_until("a lap of writes", || {
-            assert!(!self.thread.is_finished(), "the writer has failed after {after}");
+            assert!(
+                !self.thread.iter().any(JoinHandle::is_finished),
+                "the writer has failed after {after}"
+            );
             self.progress.laps.load(SeqCst) >= wanted
         });
         let pause = std::mem::take(&mut *self.progress.longest_pause.lock().unwrap());
@@ -76,6 +80,8 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.progress.stopped.store(true, SeqCst);
+        let outcome = self.thread.take().map(JoinHandle::join);
+        assert!(thread::panicking() || matches!(outcome, Some(Ok(()))), "the writer has failed");
     }
 }
 
@@ -102,8 +108,10 @@ fn the_controller_is_killed_under_writes_and_returns() {
     fill(&mut cluster.router());
     let (writer, victim) = (Writer::start(&cluster), cluster.controller());
     let id = cluster.id(victim);
+    let killed = Instant::now();
     cluster.nodes[victim].kill();
     writer.lap("kill -9 of the controller");
+    eprintln!("every counter was written again {:?} after the kill", killed.elapsed());
     assert_eq!(Health::of(&cluster.settle()), Health { degraded: 1024, ..Health::default() });
     assert_filled(&cluster);
 
@@ -119,6 +127,12 @@ fn the_controller_is_killed_under_writes_and_returns() {
     let id = table.nodes.iter().find(|it| it.address == cluster.nodes[other].address()).unwrap().id;
     assert!(cluster.table().buckets.iter().all(|it| it.primary != id));
     assert_eq!(writer.lap("a clean stop"), 0);
+
+    std::fs::remove_dir_all(cluster.nodes[other].launch().dir()).unwrap();
+    cluster.nodes[other].restart();
+    let table = cluster.settle();
+    assert_eq!((table.node(id), copies_on(&table, NodeId(4))), (None, 1024));
+    assert_eq!(writer.lap("the return of an empty disk"), 0);
     assert_filled(&cluster);
 }
 

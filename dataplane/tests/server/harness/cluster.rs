@@ -159,6 +159,14 @@ pub struct Router {
     clients: HashMap<SocketAddr, Client>,
 }
 
+/// A connection that its server has closed would make the next outcome unknown for no reason.
+fn is_open(client: &Client) -> bool {
+    let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT;
+    let mut byte = [std::mem::MaybeUninit::uninit()];
+    let peeked = socket2::SockRef::from(client.stream()).recv_with_flags(&mut byte, flags);
+    peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
 impl Router {
     /// Runs a line, whose outcome must be known.
     #[track_caller]
@@ -175,7 +183,8 @@ impl Router {
         for attempt in 0.. {
             let seed = self.seeds[attempt % self.seeds.len()];
             let at = self.owners.remove(&bucket).unwrap_or(seed);
-            let reply = match self.clients.remove(&at).map_or_else(|| Client::try_connect(at), Ok) {
+            let kept = self.clients.remove(&at).filter(is_open);
+            let reply = match kept.map_or_else(|| Client::try_connect(at), Ok) {
                 Ok(mut client) => {
                     let reply = client.try_send_lines(&[line]).and_then(|()| client.try_read())?;
                     self.clients.insert(at, client);
