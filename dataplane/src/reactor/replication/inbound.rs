@@ -2,6 +2,7 @@
 //! this shard's own disk.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use bytes::Bytes;
 use heatsink_engine::storage::{Room, Seq};
@@ -21,6 +22,10 @@ const FRAME_BYTES: usize = 4 << 10;
 /// A longer reply leaves out the batches that its primary lacks.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
+/// How long a frame waits for storage that is behind. That slows its primary's writers down, and
+/// much longer would have this node ejected.
+const LONGEST_DELAY: Duration = Duration::from_millis(200);
+
 #[derive(Default)]
 struct Sender {
     unfinished: Vec<u8>,
@@ -31,8 +36,15 @@ struct Arrival {
     caller: Caller,
     frame: Frame,
     bytes: usize,
+    came: Time,
     /// The rows that are being read for it, once they have been asked for.
     rows: Option<Option<Wait>>,
+}
+
+impl Arrival {
+    fn is_overdue(&self, now: Time) -> bool {
+        now >= self.came + LONGEST_DELAY
+    }
 }
 
 #[derive(Default)]
@@ -52,6 +64,7 @@ impl Inbound {
     fn add(
         &mut self,
         FramePiece { caller, from, bytes, is_last }: FramePiece,
+        came: Time,
     ) -> Result<(), Malformed> {
         let sender = self.senders.entry(caller.address.client).or_default();
         if sender.waiting_bytes + sender.unfinished.len() + bytes.len() > MAX_WAITING_BYTES {
@@ -73,7 +86,7 @@ impl Inbound {
             return Err(Malformed);
         }
         sender.waiting_bytes += bytes;
-        self.arrivals.push_back(Arrival { caller, frame, bytes, rows: None });
+        self.arrivals.push_back(Arrival { caller, frame, bytes, came, rows: None });
         Ok(())
     }
 }
@@ -83,7 +96,7 @@ impl Reactor {
         let mut pieces = std::mem::take(&mut self.tally.frame_pieces);
         for piece in pieces.drain(..) {
             let (caller, is_last) = (piece.caller, piece.is_last);
-            match self.replication.inbound.add(piece) {
+            match self.replication.inbound.add(piece, self.replication.turn_time) {
                 Ok(()) if is_last => {}
                 Ok(()) => self.answer_peer(Answer::new(caller, |reply| reply.nil())),
                 Err(fault) => self.refuse_frame(caller, fault.to_string()),
@@ -106,17 +119,17 @@ impl Reactor {
         self.urgent |= self.ring.hasten_sends_after(sends);
     }
 
-    /// Applies the frames that have come. They wait for rows that are on disk only, and while the
-    /// log is behind, which holds their primaries' writers back in turn.
+    /// Applies the frames that have come. They wait for rows that are on disk only, and for a while
+    /// if storage is behind.
     pub(super) fn take_frames(&mut self, now: Time) {
         if self.replication.inbound.arrivals.is_empty() {
             return;
         }
         let turn = self.now;
         let had_writes = self.replica_and_shard().1.flush_deadline(turn).is_some();
-        while !self.storage_is_behind()
-            && let Some(mut it) = self.replication.inbound.arrivals.pop_front()
-        {
+        let is_behind = self.storage_is_behind();
+        let is_due = |it: &mut Arrival| !is_behind || it.rows.is_some() || it.is_overdue(now);
+        while let Some(mut it) = self.replication.inbound.arrivals.pop_front_if(is_due) {
             let shard = self.replica_and_shard().1;
             let wait = it.rows.get_or_insert_with(|| {
                 let steps = it.frame.steps.iter().filter(|_| shard.is_partial());
