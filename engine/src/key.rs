@@ -61,13 +61,14 @@ impl<'a> Key<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         let Hashing { seed, grouping } = &*HASHING;
-        let mut hasher = seed.build_hasher();
-        hasher.write(bytes);
-        let hash = match grouping {
-            None => hasher.finish(),
-            Some(bucket_of) => grouped(hasher.finish(), bytes, *bucket_of),
-        };
-        Self { bytes, hash }
+        let hash = hash(seed, bytes);
+        Self { bytes, hash: grouping.map_or(hash, |bucket_of| grouped(hash, bytes, bucket_of)) }
+    }
+
+    /// Hashes the name of an element, which has no bucket.
+    #[inline]
+    pub(crate) fn of_name(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: hash(&HASHING.seed, bytes) }
     }
 
     /// What `bucket_of` gives for it, which a [grouped](group_keys) key knows already.
@@ -78,6 +79,13 @@ impl<'a> Key<'a> {
             None => bucket_of(self.bytes),
         }
     }
+}
+
+#[inline(always)]
+fn hash(seed: &RandomState, bytes: &[u8]) -> u64 {
+    let mut hasher = seed.build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 #[cold]

@@ -136,7 +136,7 @@ impl MergeQueue {
         let (row, mut start) = (&mut self.rows[at], 0);
         for end in touched.ends.drain(..) {
             let name = &touched.bytes[std::mem::replace(&mut start, end)..end];
-            let hash = Key::new(name).hash ^ row.hash.rotate_left(32);
+            let hash = Key::of_name(name).hash ^ row.hash.rotate_left(32);
             let is_it = |&other: &u32| {
                 let other = &elements[other as usize];
                 other.hash == hash && other.row as usize == at && keys[other.name.clone()] == *name

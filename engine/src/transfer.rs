@@ -104,12 +104,23 @@ pub(crate) fn put_change<'a>(
     row: &Row,
     dirty_elements: impl Iterator<Item = &'a [u8]>,
 ) {
-    let Some(parts) = row.parts().filter(|it| it.id != 0 && !it.collection.is_compact()) else {
-        return put_row(out, db, row);
-    };
+    match row.parts().filter(|it| it.id != 0 && !it.collection.is_compact()) {
+        Some(_) => put_patch(out, db, row, dirty_elements),
+        None => put_row(out, db, row),
+    }
+}
+
+/// Puts some elements of a collection that is not compact.
+pub(crate) fn put_patch<'a>(
+    out: &mut Vec<u8>,
+    db: Db,
+    row: &Row,
+    names: impl Iterator<Item = &'a [u8]>,
+) {
+    let parts = row.parts().expect("only a collection has elements");
     put_start(out, PATCH, db, row);
     put_header(out, &*parts.collection);
-    for name in dirty_elements {
+    for name in names {
         put_bytes(out, name);
         put_with(out, |out| parts.collection.element(name, out));
     }
@@ -178,6 +189,12 @@ impl<'a> Iterator for Reader<'a> {
 }
 
 impl<'a> Contents<'a> {
+    /// Whether any of its elements make a collection without the others. Such a one is copied in
+    /// patches.
+    pub fn is_divisible(&self) -> bool {
+        matches!(Kind::ALL[usize::from(self.kind)], Kind::Hash | Kind::Set | Kind::SortedSet)
+    }
+
     /// The name of each element, with its value unless it is removed.
     pub fn elements(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
         let mut reader = Reader(self.elements);

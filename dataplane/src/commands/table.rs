@@ -54,8 +54,12 @@ const FAMILIES: &[&[Command]] = &[
 ];
 
 /// Those of Heatsink's own nodes and clients, which neither `COMMAND` nor the manual lists.
-const INTERNAL: &[&[Command]] =
-    &[super::peer::COMMANDS, super::replication::COMMANDS, super::zone::COMMANDS];
+const INTERNAL: &[&[Command]] = &[
+    super::peer::COMMANDS,
+    super::replication::COMMANDS,
+    super::scripts::functions::INTERNAL,
+    super::zone::COMMANDS,
+];
 
 const SLOTS: usize = 2048;
 

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use super::packed::Packed;
 use super::sorted_set::SCORE_BYTES;
 use crate::row::{Row, Value};
-use crate::table::{Position, Table};
+use crate::table::{Names, Position};
 
 /// One random pick from a table takes about as long as walking past this many rows.
 const PICK_COST: usize = 16;
@@ -28,7 +28,7 @@ pub(super) enum Source<'a> {
     Pairs(&'a Packed),
     /// Each item is a score and then a name.
     Scored(&'a Packed),
-    Table(&'a Table),
+    Table(&'a Names),
 }
 
 fn visit_integer(number: i64, visit: Visit<'_>) -> bool {

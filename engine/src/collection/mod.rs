@@ -18,7 +18,7 @@ use std::any::Any;
 
 use crate::merge::ElementNames;
 use crate::row::Millis;
-use crate::table::Table;
+use crate::table::Names;
 use crate::undo::UndoLog;
 
 /// The type of a key's value. The numbers are stored.
@@ -166,7 +166,7 @@ impl Prefetch {
     }
 
     #[inline]
-    fn table(self, table: &Table) {
+    fn table(self, table: &Names) {
         if self.first {
             table.prefetch_slot(self.hash);
             table.prefetch_spill(self.hash);

@@ -144,7 +144,7 @@ pub(crate) struct Step {
 /// What it costs to read a row that may not be in the cache.
 const ROW_WORK: usize = 8;
 
-impl Table {
+impl<const KEYS: bool> Table<KEYS> {
     /// The bytes in the small queue, or all if it is about to overflow.
     pub fn probation_bytes(&self) -> usize {
         let (Some(queues), totals) = (&self.queues, self.totals()) else { return 0 };

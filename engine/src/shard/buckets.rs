@@ -15,8 +15,8 @@ const RANDOM_SAMPLE: usize = 16;
 
 impl Shard {
     /// Makes the changes that the leader of `bucket` has shipped or copied, which have passed
-    /// [`check_changes`](crate::check_changes). While the copy `is_partial`, a change to a
-    /// collection that has yet to come is passed over. After an error the copy is worthless.
+    /// [`check_changes`](crate::check_changes). While the copy `is_partial`, they may edit a
+    /// collection that has yet to come. After an error the copy is worthless.
     pub fn apply(
         &mut self,
         bucket: u16,
@@ -34,7 +34,7 @@ impl Shard {
                         self.put(db, key, Value::Plain(value), Expiry::from(deadline));
                     }
                     (key, Change::Whole(contents)) => {
-                        self.put_row(db, key, build(db, key, &contents)?)
+                        self.put_row(db, key, build(db, key, &contents)?.ok_or(Malformed)?)
                     }
                     (key, Change::Patch(contents)) => self.patch(db, key, &contents, is_partial)?,
                 },
@@ -62,7 +62,12 @@ impl Shard {
         contents: &Contents<'_>,
         may_lack: bool,
     ) -> Result<(), Malformed> {
-        let Some(slot) = self.find(db, key) else { return may_lack.then_some(()).ok_or(Malformed) };
+        let Some(slot) = self.find(db, key) else {
+            if may_lack && contents.is_divisible() {
+                build(db, key, contents)?.into_iter().for_each(|row| self.put_row(db, key, row));
+            }
+            return may_lack.then_some(()).ok_or(Malformed);
+        };
         let row = self.tables[usize::from(db)].row(slot);
         let (held, deadline) = (row.parts().map(|it| &it.collection), row.deadline());
         held.filter(|it| it.kind() as u8 == contents.kind && !it.is_compact()).ok_or(Malformed)?;
@@ -181,12 +186,12 @@ impl Shard {
     }
 }
 
-fn build(db: Db, key: Key<'_>, contents: &Contents<'_>) -> Result<Row, Malformed> {
+/// A collection of the elements that `contents` sets, unless that is void.
+fn build(db: Db, key: Key<'_>, contents: &Contents<'_>) -> Result<Option<Row>, Malformed> {
     let Contents { kind, deadline, header: value, .. } = *contents;
     let mut row =
         Assembly::new(Head { db, key: key.bytes, kind, has_elements: true, deadline, value })?;
-    contents.elements().try_for_each(|(name, value)| row.add(name, value.ok_or(Malformed)?))?;
-    Some(row.finish())
-        .filter(|row| row.parts().is_some_and(|it| !it.collection.is_void()))
-        .ok_or(Malformed)
+    let mut set = contents.elements().filter_map(|(name, value)| Some((name, value?)));
+    set.try_for_each(|(name, value)| row.add(name, value))?;
+    Ok(Some(row.finish()).filter(|row| row.parts().is_some_and(|it| !it.collection.is_void())))
 }

@@ -35,7 +35,7 @@ impl Shard {
             let row = self.tables[usize::from(db)].likely_row(hash);
             *found = row.and_then(Row::any_collection).map(|collection| {
                 row::prefetch(std::ptr::from_ref(collection).addr());
-                (collection, Key::new(element).hash)
+                (collection, Key::of_name(element).hash)
             });
         }
         for first in [true, false] {

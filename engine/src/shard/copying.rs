@@ -1,11 +1,17 @@
 //! Reads all rows of a bucket for another node, in short steps between the shard's other work.
 //!
 //! No snapshot is needed: the receiver also gets every write that is made meanwhile, and each row
-//! is sent as it is at its place among them.
+//! is sent as it is at its place among them. The same goes for the elements of a large hash, set or
+//! sorted set.
 
 use super::Shard;
 use crate::cache::{JobNumber, Outcome, Parcel, Place};
+use crate::collection::entries::Entries;
+use crate::collection::hash::Hash;
+use crate::collection::set::Set;
+use crate::collection::sorted_set::SortedSet;
 use crate::key::{DATABASES, Db, Key, OwnedKey};
+use crate::row::Row;
 use crate::table::{self, Position};
 use crate::transfer;
 
@@ -21,8 +27,10 @@ pub(super) struct Copying {
     stage: Stage,
     /// Some rows may have been on disk only when their place in memory was passed.
     is_partial: bool,
-    /// The keys that are sent next.
+    /// The keys that are sent next, from the last.
     listed: Vec<OwnedKey>,
+    /// Where the elements of that last go on.
+    element: Position,
 }
 
 enum Stage {
@@ -60,22 +68,43 @@ impl Shard {
             if out.len() >= STEP_BYTES || copied != Copied::Some {
                 break;
             }
-            match it.listed.pop() {
-                Some(key) => self.copy_row(&key, out),
-                None => copied = self.list_more(&mut it),
-            }
+            let Some(key) = it.listed.last() else {
+                copied = self.list_more(&mut it);
+                continue;
+            };
+            let next = self.copy_row(key, it.element, out);
+            it.element = next.unwrap_or(0);
+            it.listed.pop_if(|_| next.is_none());
         }
         self.now = now;
         self.copying = Some(it).filter(|_| copied != Copied::All);
         copied
     }
 
-    fn copy_row(&mut self, owned: &OwnedKey, out: &mut Vec<u8>) {
+    /// Returns where the row's elements go on, if they do.
+    fn copy_row(
+        &mut self,
+        owned: &OwnedKey,
+        from: Position,
+        out: &mut Vec<u8>,
+    ) -> Option<Position> {
         let (db, key) = (owned.db(), owned.key());
         if !self.knows(db, key) {
             self.find(db, key);
         }
-        self.peek(db, key).inspect(|row| transfer::put_row(out, db, row));
+        let row = self.peek(db, key)?;
+        let Some(entries) = large_entries(row) else {
+            transfer::put_row(out, db, row);
+            return None;
+        };
+        let count = (STEP_BYTES * entries.len() / row.footprint()).max(1);
+        let mut names = Vec::new();
+        let next = entries.scan(from, count, &mut |name, _| {
+            names.push(name.to_vec());
+            true
+        });
+        transfer::put_patch(out, db, row, names.iter().map(Vec::as_slice));
+        next
     }
 
     fn list_more(&mut self, it: &mut Copying) -> Copied {
@@ -135,9 +164,17 @@ impl Shard {
     }
 }
 
+/// Those of a hash, set or sorted set that is not compact.
+fn large_entries(row: &Row) -> Option<Entries<'_>> {
+    row.any_collection().filter(|it| !it.is_compact())?;
+    let of_set = || row.collection().map(Set::entries);
+    let of_sorted_set = || row.collection().map(SortedSet::entries);
+    row.collection().map(Hash::entries).or_else(|_| of_set()).or_else(|_| of_sorted_set()).ok()
+}
+
 impl Copying {
     fn of(bucket: u16, db: Db) -> Self {
         let stage = Stage::Resident(*table::positions_of(bucket).start());
-        Self { bucket, db, stage, is_partial: false, listed: Vec::new() }
+        Self { bucket, db, stage, is_partial: false, listed: Vec::new(), element: 0 }
     }
 }

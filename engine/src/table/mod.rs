@@ -31,8 +31,15 @@ pub(crate) fn position(hash: u64) -> Position {
 }
 
 pub(crate) fn rehash(row: &Row) -> u64 {
-    Key::new(row.key()).hash
+    hash_of::<true>(row)
 }
+
+fn hash_of<const KEYS: bool>(row: &Row) -> u64 {
+    if KEYS { Key::new(row.key()).hash } else { Key::of_name(row.key()).hash }
+}
+
+/// The elements of a collection, whose names are hashed by [`Key::of_name`].
+pub(crate) type Names = Table<false>;
 
 /// Sums over the rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,11 +82,11 @@ pub(crate) struct Slot {
 }
 
 #[derive(Clone)]
-pub(crate) struct Table {
+pub(crate) struct Table<const KEYS: bool = true> {
     /// The segment for each value of a position's first `depth` bits.
     directory: Vec<u32>,
     depth: u32,
-    segments: Vec<Segment>,
+    segments: Vec<Segment<KEYS>>,
     totals: Totals,
     /// No segment's `soonest` is earlier.
     soonest: Millis,
@@ -91,7 +98,7 @@ pub(crate) struct Table {
     tally: Option<Box<buckets::Tally>>,
 }
 
-impl Default for Table {
+impl<const KEYS: bool> Default for Table<KEYS> {
     fn default() -> Self {
         let segment = Segment::new(0, 0);
         let totals = Totals::default();
@@ -108,7 +115,7 @@ impl Default for Table {
     }
 }
 
-impl Table {
+impl<const KEYS: bool> Table<KEYS> {
     /// No row has an earlier deadline.
     pub fn soonest(&self) -> Millis {
         self.soonest
@@ -296,7 +303,8 @@ impl Table {
         let (len, slots) = (rows.len(), rows.num_buckets());
         // Keys chosen to share a position would double the directory at every split. Their
         // segment grows like any hash table instead.
-        let longest = (64 + 4 * (crate::key::groups() - 1)) * self.segments.len();
+        let groups = if KEYS { crate::key::groups() } else { 1 };
+        let longest = (64 + 4 * (groups - 1)) * self.segments.len();
         let lopsided = *depth == self.depth && self.directory.len() > longest;
         if len < slots * 27 / 32 && slots > 16 {
             // It is full only of the marks that removed rows leave.
@@ -322,12 +330,12 @@ impl Table {
             self.directory = self.directory.iter().flat_map(|&segment| [segment; 2]).collect();
             self.depth = depth;
         }
-        let mut halves = [(); 2].map(|()| Segment::new(SEGMENT_SLOTS * 7 / 8, depth));
+        let mut halves = [(); 2].map(|()| Segment::<KEYS>::new(SEGMENT_SLOTS * 7 / 8, depth));
         self.totals.bytes -= self.segments[old].footprint();
         let rows = std::mem::take(&mut self.segments[old].rows);
         rows.iter().for_each(Row::prefetch);
         for row in rows {
-            let hash = rehash(&row);
+            let hash = hash_of::<KEYS>(&row);
             halves[(position(hash) >> (32 - depth)) as usize & 1].insert(hash, row);
         }
         let [low, high] = halves;
@@ -340,7 +348,7 @@ impl Table {
     }
 
     /// Takes a few hundred rows out of a table that is being thrown away, and has no other use.
-    pub fn shed(&mut self) -> Option<impl ExactSizeIterator<Item = Row> + use<>> {
+    pub fn shed(&mut self) -> Option<impl ExactSizeIterator<Item = Row> + use<KEYS>> {
         self.segments.pop().map(|segment| segment.rows.into_iter())
     }
 }

@@ -3,14 +3,14 @@
 use hashbrown::HashTable;
 
 use super::slabs::{self, Slabs};
-use super::{Totals, rehash};
+use super::{Totals, hash_of};
 use crate::row::{Millis, Row};
 
 /// A segment with this many slots splits instead of growing.
 pub(super) const SEGMENT_SLOTS: usize = 1024;
 
 #[derive(Clone)]
-pub(super) struct Segment {
+pub(super) struct Segment<const KEYS: bool> {
     pub rows: HashTable<Row, Slabs>,
     /// Where hashbrown keeps its tags, with the slots below them, as of the last insertion. It is
     /// used only to prefetch, so being wrong costs only time.
@@ -21,7 +21,7 @@ pub(super) struct Segment {
     pub soonest: Millis,
 }
 
-impl Segment {
+impl<const KEYS: bool> Segment<KEYS> {
     pub fn new(capacity: usize, depth: u32) -> Self {
         Self {
             rows: HashTable::with_capacity_in(capacity, Slabs),
@@ -33,7 +33,7 @@ impl Segment {
 
     pub fn insert(&mut self, hash: u64, row: Row) -> usize {
         self.soonest = self.soonest.min(row.next_deadline().unwrap_or(Millis::MAX));
-        let entry = self.rows.insert_unique(hash, row, rehash);
+        let entry = self.rows.insert_unique(hash, row, hash_of::<KEYS>);
         let index = entry.bucket_index();
         self.tags = std::ptr::from_ref(entry.get()).addr() + (index + 1) * size_of::<Row>();
         index
@@ -55,7 +55,7 @@ impl Segment {
         rows.iter().for_each(Row::prefetch);
         let soonest = self.soonest;
         for row in rows {
-            self.insert(rehash(&row), row);
+            self.insert(hash_of::<KEYS>(&row), row);
         }
         // `expire` has left out the rows that its caller is about to update.
         self.soonest = soonest;

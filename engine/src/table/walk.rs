@@ -1,13 +1,13 @@
 //! The ways through a table: all rows, a scan, a random pick, and the sweep for expired rows.
 
 use super::segment::Segment;
-use super::{Position, Table, position, rehash};
+use super::{Position, Table, hash_of, position};
 use crate::row::{Millis, Row};
 
 /// Passing this many bare rows takes as long as reading another.
 const BARE_ROWS_PER_READ: usize = 4;
 
-impl Table {
+impl<const KEYS: bool> Table<KEYS> {
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
         self.segments.iter().flat_map(|segment| &segment.rows)
     }
@@ -36,7 +36,7 @@ impl Table {
             let mut last = end.min(from | (u64::from(Position::MAX) >> depth) as Position);
             rows.iter().for_each(Row::prefetch);
             ahead.clear();
-            ahead.extend(rows.iter().map(|row| (position(rehash(row)), row)));
+            ahead.extend(rows.iter().map(|row| (position(hash_of::<KEYS>(row)), row)));
             ahead.retain(|(position, _)| (from..=last).contains(position));
             if ahead.len() > count {
                 last = ahead.select_nth_unstable_by_key(count - 1, |&(position, _)| position).1.0;

@@ -8,6 +8,7 @@ mod damage;
 mod disk;
 mod folder;
 mod full;
+mod replication;
 mod rows;
 mod simulation;
 mod support;

@@ -10,6 +10,9 @@ use super::{Bucket, Frame, Peer, Position, Reply, Session, Step, Time};
 /// What a step counts towards the backlog, beyond its effects.
 const STEP_BYTES: usize = 48;
 
+/// A follower is given time for a huge frame at this rate, or a huge key could never be copied.
+const BYTES_PER_MICRO: usize = 20;
+
 /// A frame without a reply.
 pub struct Flight {
     pub number: u64,
@@ -92,7 +95,13 @@ impl Streams {
 
     /// The peers that have owed a reply for `limit`, each with when that began.
     pub fn silent(&self, awake: Time, limit: Duration) -> Vec<(Peer, Time)> {
-        let is_silent = |it: &Stream| !it.flights.is_empty() && awake >= it.waiting_since + limit;
+        let is_silent = |it: &Stream| {
+            let work =
+                |oldest: &Flight| Duration::from_micros((oldest.bytes / BYTES_PER_MICRO) as u64);
+            it.flights
+                .front()
+                .is_some_and(|oldest| awake >= it.waiting_since + limit + work(oldest))
+        };
         let silent = self.streams.iter().filter(|(_, stream)| is_silent(stream));
         silent.map(|(&peer, stream)| (peer, stream.waiting_since)).collect()
     }

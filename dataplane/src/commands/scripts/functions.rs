@@ -9,7 +9,7 @@ use crate::commands::Arity::{AtLeast, Exactly};
 use crate::commands::parse::{self, Keyword};
 use crate::commands::spec::on_all_shards as command;
 use crate::commands::{
-    Call, Command, CommandError, Context, Effect, Outcome, View, excerpt, manual,
+    Call, Command, CommandError, Context, Effect, Flag, Outcome, View, excerpt, manual,
 };
 use crate::protocol::Reply;
 use crate::script::{self, Libraries, Library};
@@ -29,6 +29,10 @@ pub const COMMANDS: &[Command] = &[
     Command::keyless("function|stats", Exactly(2), stats),
     manual::help("function|help"),
 ];
+
+/// By which a node offers a library to one that has joined.
+pub const INTERNAL: &[Command] =
+    &[command("peer.function", Exactly(3), Effect::Grow, load).with(&[Flag::Peer])];
 
 /// The libraries, for a reply that then waits until they are durable.
 fn current(view: &mut View<'_>) -> Libraries {

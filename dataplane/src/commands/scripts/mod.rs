@@ -1,6 +1,6 @@
 //! EVAL, FCALL and SCRIPT.
 
-mod functions;
+pub mod functions;
 
 use super::Arity::{AtLeast, Exactly};
 use super::parse::{self, Keyword};

@@ -31,7 +31,9 @@ impl Reactor {
             // Without REPLACE, a library that the node has already stays as it is.
             let is_done = libraries.iter().skip(*sent).all(|library| {
                 let Ok(request) = self.link_request(link, 0) else { return false };
-                [b"FUNCTION", &b"LOAD"[..], &library.code].iter().for_each(|it| request.arg(it));
+                [b"PEER.FUNCTION", &b"LOAD"[..], &library.code]
+                    .iter()
+                    .for_each(|it| request.arg(it));
                 *sent += 1;
                 true
             });

@@ -6,7 +6,7 @@ use crate::collection::{Changes, Malformed};
 use crate::key::Key;
 use crate::row::{Millis, Row};
 use crate::shard::Expiry;
-use crate::table::{Slot, Table};
+use crate::table::{Names, Slot};
 
 /// The first byte of an element.
 const LASTING: u8 = 0;
@@ -18,7 +18,7 @@ const SHED_DEADLINES: usize = 512;
 
 #[derive(Clone, Default)]
 pub(super) struct Fields {
-    pub table: Table,
+    pub table: Names,
     /// A command sees no expired field, so all that are due go before it runs. The table's own
     /// sweep would look at hundreds of rows for each of them.
     deadlines: BTreeSet<(Millis, Box<[u8]>)>,
@@ -55,7 +55,7 @@ pub(super) fn decode(element: &[u8]) -> Result<(&[u8], Expiry), Malformed> {
 
 impl Fields {
     #[inline]
-    pub fn table(&self) -> &Table {
+    pub fn table(&self) -> &Names {
         &self.table
     }
 
@@ -68,7 +68,7 @@ impl Fields {
     }
 
     pub fn set(&mut self, name: &[u8], value: &[u8], expiry: Expiry, changes: &mut Changes<'_>) {
-        let key = Key::new(name);
+        let key = Key::of_name(name);
         self.put(key, self.table.find(key).map(|(slot, _)| slot), value, expiry, changes);
     }
 
@@ -104,7 +104,7 @@ impl Fields {
     }
 
     pub fn remove(&mut self, name: &[u8], changes: &mut Changes<'_>) -> bool {
-        let Some((slot, row)) = self.table.find(Key::new(name)) else { return false };
+        let Some((slot, row)) = self.table.find(Key::of_name(name)) else { return false };
         changes.element(name, |out| encode(Some(row), out));
         if let old @ Some(_) = self.table.remove(slot).deadline() {
             self.reschedule(name, old, None);
@@ -118,7 +118,7 @@ impl Fields {
         new: Option<Millis>,
         changes: &mut Changes<'_>,
     ) -> bool {
-        let Some((slot, row)) = self.table.find(Key::new(name)) else { return false };
+        let Some((slot, row)) = self.table.find(Key::of_name(name)) else { return false };
         let old = row.deadline();
         if old.is_some() || new.is_some() {
             changes.element(name, |out| encode(Some(row), out));

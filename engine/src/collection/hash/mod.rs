@@ -61,7 +61,7 @@ impl Hash {
                 .find_pair(name)
                 .map(|(_, value)| Field { value: value.into(), deadline: None }),
             Form::Large(fields) => {
-                let (_, row) = fields.table().find(Key::new(name))?;
+                let (_, row) = fields.table().find(Key::of_name(name))?;
                 Some(Field { value: row.value(), deadline: row.deadline() })
             }
         }
@@ -92,7 +92,7 @@ impl Hash {
         let pairs = match &mut self.0 {
             Form::Compact(pairs) => pairs,
             Form::Large(fields) => {
-                let key = Key::new(name);
+                let key = Key::of_name(name);
                 let found = fields.table().find(key);
                 let value = next(found.map(|(_, row)| row.value()).as_deref())?;
                 let slot = found.map(|(slot, _)| slot);
@@ -220,7 +220,7 @@ impl Collection for Hash {
 
     fn element(&self, name: &[u8], out: &mut Vec<u8>) -> bool {
         let Form::Large(fields) = &self.0 else { return false };
-        fields::encode(fields.table().find(Key::new(name)).map(|(_, row)| row), out)
+        fields::encode(fields.table().find(Key::of_name(name)).map(|(_, row)| row), out)
     }
 
     fn set_element(&mut self, name: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {

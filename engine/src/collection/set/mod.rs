@@ -9,7 +9,7 @@ use super::{Changes, Collection, Kind, Malformed};
 use crate::integer::parse_integer;
 use crate::key::Key;
 use crate::row::Value;
-use crate::table::Table;
+use crate::table::Names;
 
 /// As many as Valkey keeps in order.
 const MAX_INTEGERS: usize = 512;
@@ -28,7 +28,7 @@ enum Form {
     /// In ascending order.
     Integers(Vec<i64>),
     Compact(Packed),
-    Large(Box<Table>),
+    Large(Box<Names>),
 }
 
 impl Default for Set {
@@ -58,7 +58,7 @@ impl Set {
         match &self.0 {
             Form::Integers(numbers) => index_of(numbers, member).is_some(),
             Form::Compact(members) => members.find(member).is_some(),
-            Form::Large(table) => table.find(Key::new(member)).is_some(),
+            Form::Large(table) => table.find(Key::of_name(member)).is_some(),
         }
     }
 
@@ -82,7 +82,7 @@ impl Set {
             }
             Form::Compact(_) => self.outgrow(member, changes),
             Form::Large(table) => {
-                let key = Key::new(member);
+                let key = Key::of_name(member);
                 if table.find(key).is_some() {
                     return false;
                 }
@@ -120,7 +120,7 @@ impl Set {
                 members.remove(place, 1);
             }
             Form::Large(table) => {
-                let Some((slot, _)) = table.find(Key::new(member)) else { return false };
+                let Some((slot, _)) = table.find(Key::of_name(member)) else { return false };
                 changes.element(member, |_| true);
                 table.remove(slot);
             }
@@ -155,7 +155,7 @@ impl Collection for Set {
             + match &self.0 {
                 Form::Integers(numbers) => numbers.capacity() * size_of::<i64>(),
                 Form::Compact(members) => members.footprint(),
-                Form::Large(table) => size_of::<Table>() + table.totals().bytes,
+                Form::Large(table) => size_of::<Names>() + table.totals().bytes,
             }
     }
 

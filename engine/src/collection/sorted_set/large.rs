@@ -11,14 +11,14 @@ use super::{Order, read_score};
 use crate::collection::Changes;
 use crate::key::Key;
 use crate::row::Row;
-use crate::table::Table;
+use crate::table::Names;
 
 /// An entry, with its share of the branches and of the room that leaves keep.
 const ENTRY_BYTES: usize = 42;
 
 #[derive(Clone, Default)]
 pub(super) struct Large {
-    pub scores: Table,
+    pub scores: Names,
     pub tree: Tree,
     /// What the tree's long members take.
     outside_bytes: usize,
@@ -50,7 +50,7 @@ impl Large {
 
     #[inline]
     pub fn score(&self, member: &[u8]) -> Option<f64> {
-        self.scores.find(Key::new(member)).map(|(_, row)| score_in(row))
+        self.scores.find(Key::of_name(member)).map(|(_, row)| score_in(row))
     }
 
     pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
@@ -66,7 +66,7 @@ impl Large {
         changes: &mut Changes<'_>,
         decide: impl FnOnce(Option<f64>) -> Option<f64>,
     ) {
-        let key = Key::new(member);
+        let key = Key::of_name(member);
         let found = self.scores.find(key).map(|(slot, row)| (slot, score_in(row)));
         let old = found.map(|(_, score)| score);
         let Some(score) = decide(old) else { return };
@@ -87,7 +87,7 @@ impl Large {
     }
 
     pub fn remove(&mut self, member: &[u8], changes: &mut Changes<'_>) -> bool {
-        let Some((slot, row)) = self.scores.find(Key::new(member)) else { return false };
+        let Some((slot, row)) = self.scores.find(Key::of_name(member)) else { return false };
         let score = score_in(row);
         changes.element(member, |out| write_element(Some(score), out));
         self.scores.remove(slot);
@@ -100,7 +100,7 @@ impl Large {
         self.tree.drain(ranks, &mut |entry| {
             let member = entry.member();
             changes.element(member, |out| write_element(Some(entry.score), out));
-            let (slot, _) = self.scores.find(Key::new(member)).expect("each entry has a row");
+            let (slot, _) = self.scores.find(Key::of_name(member)).expect("each entry has a row");
             self.scores.remove(slot);
             self.outside_bytes -= Entry::outside_bytes(member);
         });
