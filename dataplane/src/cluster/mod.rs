@@ -1,5 +1,21 @@
 //! Several nodes as one store. All agreement is etcd's, and ends up in one [`Table`].
 
+/// Whether the simulation has planted one of these bugs, to show that it would catch them.
+#[cfg(test)]
+macro_rules! planted {
+    ($($bug:ident)|+) => {
+        $(crate::cluster::simulation::is_planted(crate::cluster::simulation::Bug::$bug))||+
+    };
+}
+
+/// Outside of unit tests there is no such thing.
+#[cfg(not(test))]
+macro_rules! planted {
+    ($($bug:ident)|+) => {
+        false
+    };
+}
+
 pub mod controller;
 mod doors;
 pub(crate) mod etcd;
@@ -8,6 +24,8 @@ mod health;
 mod membership;
 mod proposal;
 pub mod replica;
+#[cfg(test)]
+mod simulation;
 mod slots;
 pub mod zone;
 

@@ -20,7 +20,7 @@ use heatsink_engine::storage::label;
 pub(crate) use marks::{Desk, Edit};
 pub use refusal::Refusal;
 #[cfg(test)]
-pub(super) use registry::encode;
+pub(super) use {identity::Identity, registry::Record, registry::encode};
 
 use super::Cluster;
 use super::handle::Bell;

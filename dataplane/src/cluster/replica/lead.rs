@@ -68,7 +68,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn counts(&self) -> bool {
-        self.rank != Rank::Learner
+        self.rank != Rank::Learner && !(planted!(IgnoresNominee) && self.rank != Rank::Backup)
     }
 
     pub fn is_open(&self) -> bool {
@@ -112,6 +112,7 @@ impl Lead {
     /// The last batch that every follower that counts has on disk.
     pub fn confirmed(&self) -> u64 {
         let counted = self.followers.iter().filter(|it| it.counts());
+        let counted = counted.filter(|it| !planted!(AcknowledgesBeforeEjection) || it.is_open());
         counted.map(|it| it.confirmed.seq).min().unwrap_or(u64::MAX)
     }
 

@@ -35,7 +35,7 @@ impl Position {
 
     /// The position after one more batch in `epoch`.
     pub fn next(self, epoch: u64) -> Self {
-        Self { epoch, seq: self.seq + 1 }
+        Self { epoch: if planted!(IgnoresEpochs) { 1 } else { epoch }, seq: self.seq + 1 }
     }
 }
 

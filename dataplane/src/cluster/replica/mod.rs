@@ -240,6 +240,7 @@ impl Replica {
             position: stored(bucket as Bucket),
             spent_epoch: table.buckets.get(bucket).map_or(0, |placement| placement.epoch),
             occupied: true,
+            vouched: planted!(TrustsEmptyDisk | TrustsOlderDisk),
             quiet_from: now + timing.lease,
             inherited_until: match table.buckets.get(bucket) {
                 Some(it) if it.in_sync().any(|it| it == me) => now + at_least(timing.copy_term),

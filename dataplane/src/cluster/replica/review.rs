@@ -205,7 +205,7 @@ impl Replica {
     fn permit_for(&self, now: Time, it: &Holding, lead: &Lead) -> Permit {
         if matches!(lead.phase, Phase::Levelling | Phase::Paused(_))
             || lead.confirmed() < lead.barrier
-            || now < it.inherited_until
+            || (now < it.inherited_until && !planted!(IgnoresZoneCopies))
         {
             return Permit::default();
         }
@@ -215,8 +215,9 @@ impl Replica {
             now < since + 2 * self.timing.silence
                 && lead.followers.iter().any(|it| it.rank != Rank::Backup && !self.is_lost(it))
         };
+        let lease = counted().map(|it| it.lease(&self.streams)).min();
         Permit {
-            until: counted().map(|it| it.lease(&self.streams)).min().unwrap_or(Time::MAX),
+            until: lease.filter(|_| !planted!(OutlivesLease)).unwrap_or(Time::MAX),
             writes: match lead.short_since {
                 Some(since) if !is_hopeful(since) => Verdict::NoReplicas,
                 None if counted().all(|it| it.link == Link::Streaming) => Verdict::Run,
