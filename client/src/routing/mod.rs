@@ -24,6 +24,11 @@ const ZONE_MS: Range<u64> = 2_000..4_000;
 const SHUN_MS: Range<u64> = 500..1_000;
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
+/// What one machine may count on of a span that another measures. Each clock may be 5% off.
+pub fn less_drift(span: Duration) -> Duration {
+    span - span / 8
+}
+
 /// One core of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
@@ -268,7 +273,7 @@ impl Router {
         }
         let written = self.written.get(&bucket).copied().max(self.all_written);
         let age = written.map_or(self.staleness, |at| now.saturating_sub(at).min(self.staleness));
-        (age - age / 16).max(Duration::from_micros(1))
+        less_drift(age).max(Duration::from_micros(1))
     }
 
     /// Notes the end of a write that may have touched any bucket.

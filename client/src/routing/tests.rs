@@ -115,11 +115,11 @@ fn no_copy_is_older_than_the_clients_own_write() {
         Route::Zone(_, age) => age,
         other => panic!("{other:?}"),
     };
-    assert_eq!(age_at(&mut router, 0), ms(150));
+    assert_eq!(age_at(&mut router, 0), ms(140));
     let mut write = Trip::write(0);
     router.route(&mut write, ms(0));
     assert!(!write.is_routine(HOT));
     router.judge(&mut write, HOT, ms(100));
     let ages = [100, 116, 900].map(|now| age_at(&mut router, now));
-    assert_eq!(ages, [Duration::from_micros(1), ms(15), ms(150)]);
+    assert_eq!(ages, [Duration::from_micros(1), ms(14), ms(140)]);
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use heatsink_client::routing::less_drift;
 use heatsink_engine::storage::Seq;
 use heatsink_wire::core_of;
 
 use super::stream::Streams;
 use super::tail::INHERITED;
 use super::{Action, Batch, Bucket, Opened, Peer, Permit, Position, Replica, Reply, Role};
-use super::{Session, Step, Time, Verdict, at_least, at_most};
+use super::{Session, Step, Time, Verdict, at_least};
 use crate::cluster::{Change, Table};
 
 /// No more of a copy is sent while its learner owes a reply for this much. Writes queue behind it.
@@ -300,7 +301,7 @@ impl Replica {
                 changed.push(bucket);
             }
         }
-        self.streams.to(peer).lease = flight.sent + at_most(self.timing.lease);
+        self.streams.to(peer).lease = flight.sent + less_drift(self.timing.lease);
         for (bucket, position) in flight.confirms {
             let Some(lead) = self.holding(bucket).role.lead() else { continue };
             if let Some(it) = lead.follower(peer).filter(|it| it.link == Link::Streaming) {

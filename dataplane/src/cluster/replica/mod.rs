@@ -104,11 +104,6 @@ fn at_least(span: Duration) -> Duration {
     span + span / 8
 }
 
-/// How long it is sure here that `span` has not passed on another node's clock.
-fn at_most(span: Duration) -> Duration {
-    span - span / 8
-}
-
 /// What the driver has to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -286,9 +281,10 @@ impl Replica {
     /// Takes a table that etcd has committed. Versions may be skipped.
     pub fn set_table(&mut self, now: Time, table: Arc<Table>) {
         if table.version >= self.table.version {
-            self.table = table;
+            let old = std::mem::replace(&mut self.table, table);
             for bucket in self.own_buckets() {
                 self.place(now, bucket);
+                self.outwait_struck(now, bucket, &old);
                 self.review(now, bucket);
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::lead::{Follower, Lead, Link, Phase, Rank};
 use super::{Action, Bucket, Holding, Permit, Position, Replica, Role, Step, Time};
 use super::{Verdict, at_least};
-use crate::cluster::{Change, Placement, Proposal};
+use crate::cluster::{Change, Placement, Proposal, Table};
 
 /// How long a proposal is given before it is made again.
 const PROPOSAL_PATIENCE: Duration = Duration::from_millis(500);
@@ -112,6 +112,20 @@ impl Replica {
     fn is_lost(&self, follower: &Follower) -> bool {
         let is_up = self.table.is_up(follower.peer.node);
         self.is_absent(follower, if is_up { self.timing.silence } else { Duration::ZERO })
+    }
+
+    /// A node that was struck from the table can be neither asked nor ejected. Its lease and its zone
+    /// copies may outlast its place there, so a new primary waits for them as for a silent one's.
+    pub(super) fn outwait_struck(&mut self, now: Time, bucket: Bucket, old: &Table) {
+        let (it, table) = (&mut self.holdings[usize::from(bucket)], &self.table);
+        let mut members =
+            old.buckets.get(usize::from(bucket)).into_iter().flat_map(|it| it.in_sync());
+        if it.role.lead().is_some_and(|lead| lead.phase == Phase::Levelling)
+            && members.any(|node| table.node(node).is_none())
+        {
+            let copies_end = it.quiet_from.max(now) + at_least(self.timing.copy_term);
+            it.inherited_until = it.inherited_until.max(copies_end);
+        }
     }
 
     /// Starts serving once every backup is level, and until then says what stands in the way.

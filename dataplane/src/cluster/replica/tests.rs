@@ -207,3 +207,15 @@ fn a_restarted_primary_takes_a_new_epoch_and_keeps_its_backups() {
     assert_eq!((world.table.buckets[0].epoch, world.verdict(0)), (2, Verdict::Run));
     assert_eq!(world.hosts[0].replica.summary(world.now).copies_sent, 0);
 }
+
+#[test]
+fn a_primary_that_is_forgotten_keeps_its_lease() {
+    let mut world = World::new();
+    world.run(3000 * STEP);
+    world.hosts[0].is_reachable = false;
+    world.change(|table| crate::cluster::controller::strike(table, id(0)));
+    world.run(2000 * STEP);
+    assert_eq!(world.verdict(1), Verdict::Wait);
+    world.run(1000 * STEP);
+    assert_eq!(world.verdict(1), Verdict::Run);
+}

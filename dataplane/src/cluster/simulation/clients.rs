@@ -35,7 +35,7 @@ struct Call {
     trip: Trip,
     began: Micros,
     is_in_zone: bool,
-    /// For a fill that has not been sent yet, or a call between two attempts.
+    /// No attempt is under way.
     is_resting: bool,
 }
 
@@ -44,8 +44,6 @@ pub struct Clients {
     calls: BTreeMap<CallId, Call>,
     /// By key, when the last write began that has been acknowledged.
     pub served_from: [Micros; MAX_BUCKETS * KEYS_PER_BUCKET],
-    /// Calls come in quick succession until then, as that is when races show.
-    pub busy_until: Micros,
 }
 
 impl Clients {
@@ -58,25 +56,27 @@ impl Clients {
             Client { router, clock: Clock::new(random), luck, own: Default::default() }
         };
         let all = STALENESS.iter().enumerate().map(client).collect();
-        Self { all, calls: BTreeMap::new(), served_from: Default::default(), busy_until: 0 }
+        Self { all, calls: BTreeMap::new(), served_from: Default::default() }
     }
 }
 
 impl World {
-    /// Begins some call of some client.
-    pub fn arrive(&mut self) {
-        let gap = if self.network.now < self.clients.busy_until { 15 * MS } else { self.shape.gap };
-        self.network.after(0..2 * gap, Event::Arrival);
+    /// Races show just after a change of primary, between clients that know of it and others.
+    pub fn rush(&mut self) {
+        (0..STALENESS.len()).for_each(|client| self.fetch_table(client));
+        for longest in [10 * MS, 40 * MS, 400 * MS].repeat(5) {
+            self.network.after(0..longest, Event::Extra);
+        }
+    }
+
+    pub fn call_at_random(&mut self, hot_percent: u8, write_percent: u8) {
         if self.network.now >= self.quiet_from {
             return;
         }
         let (keys, random) = (self.shape.keys(), &mut self.network.random);
-        let key =
-            if random.u8(..100) < self.shape.hot_percent { HOT_KEY } else { random.u8(..keys) };
+        let key = if random.u8(..100) < hot_percent { HOT_KEY } else { random.u8(..keys) };
         let command = match random.u8(..100) {
-            roll if roll < self.shape.write_percent => {
-                Command::Write { is_announced: random.bool() }
-            }
+            roll if roll < write_percent => Command::Write { is_announced: random.bool() },
             95.. => Command::Load,
             _ => Command::Read,
         };

@@ -6,7 +6,7 @@ use super::etcd::Signal;
 use super::host::Mishap;
 use super::network::{CLIENTS, ETCD, HOSTS, MS, Micros, Place, SECOND};
 use super::world::{Event, World};
-use crate::cluster::{Order, Table};
+use crate::cluster::{NodeId, Order, Table};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -36,7 +36,7 @@ pub enum Fault {
     /// A clean stop, and a start.
     Restart,
     HandOver,
-    /// The operator gives up on the nodes whose disks are gone.
+    /// The operator gives up on the nodes that are down, one of which may only be cut off.
     Forget,
 }
 
@@ -134,7 +134,14 @@ impl World {
                 }
             }
             Fault::HandOver => self.ask_for_hand_over(),
-            Fault::Forget => self.forget_lost_nodes(|_, _| true),
+            Fault::Forget => {
+                self.forget_lost_nodes(|_, _| true);
+                let down = self.etcd.table.nodes.iter().find(|it| !it.up);
+                if let Some(node) = down.map(|it| it.id).filter(|_| !self.has_harmed_disk) {
+                    self.has_harmed_disk = true;
+                    self.order(Order::Forget { node, lose_data: false });
+                }
+            }
         }
     }
 
@@ -171,7 +178,7 @@ impl World {
         }
     }
 
-    pub fn forget_lost_nodes(&mut self, is_due: impl Fn(&Table, crate::cluster::NodeId) -> bool) {
+    pub fn forget_lost_nodes(&mut self, is_due: impl Fn(&Table, NodeId) -> bool) {
         let table = self.etcd.table.clone();
         for node in table.nodes.iter().map(|it| it.id) {
             if self.hosts.iter().all(|it| it.node() != Some(node)) && is_due(&table, node) {

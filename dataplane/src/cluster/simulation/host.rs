@@ -120,7 +120,10 @@ impl World {
         let identity = Identity { disk, cluster, name: String::new(), count: 0, seen: 0, seeds };
         let record = Record { table, engine, revision: 0 };
         let (mut table, node) = match identity.enter(&values, address_of(host), &record) {
-            Err(Refusal::Removed) => return *it = Host::new(&mut self.network),
+            Err(Refusal::Removed) => {
+                (it.disk, it.is_suspect) = Default::default();
+                return self.network.at(0, Event::Start(host));
+            }
             entered => entered.expect("the node may join"),
         };
         table.buckets.truncate(self.shape.buckets);

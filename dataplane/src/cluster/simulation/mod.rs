@@ -26,7 +26,7 @@ use history::Violation;
 use scenarios::{NAMED, Scenario};
 use world::{Counts, World};
 
-const SEEDS: u64 = 270;
+const SEEDS: u64 = 900;
 /// A planted bug has to show within this many seeds of its scenario.
 const SEEDS_PER_BUG: u64 = 300;
 

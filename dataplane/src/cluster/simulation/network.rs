@@ -153,6 +153,10 @@ impl Network {
     }
 
     pub fn connects(&self, one: Place, other: Place) -> bool {
-        self.now >= self.paths[one][other].cut_until.max(self.paths[other][one].cut_until)
+        !self.is_cut(one, other) && !self.is_cut(other, one)
+    }
+
+    pub fn is_cut(&self, from: Place, to: Place) -> bool {
+        self.now < self.paths[from][to].cut_until
     }
 }

@@ -11,7 +11,7 @@ use super::etcd::ProcessId;
 use super::history::{Key, Version};
 use super::host::{Context, Disk, KEYS_PER_BUCKET, MAX_BUCKETS, Stored};
 use super::network::{MS, Micros, Network, Place};
-use super::serve::{Desk, Request, Response};
+use super::serve::{Desk, HOT_KEY, Request, Response, bucket_of};
 use super::world::Event;
 use crate::cluster::replica::{
     Action, Bucket, Frame, Peer, Position, Replica, Reply, Session, Timing,
@@ -265,7 +265,10 @@ impl Shard {
                     it.stored.position = position;
                 }
                 Action::Clear(bucket) => self.touch(bucket, now).stored = Stored::default(),
-                Action::Lead { bucket, .. } => {
+                Action::Lead { bucket, epoch } => {
+                    if bucket == bucket_of(HOT_KEY) && epoch > 1 {
+                        cx.network.at(now, Event::Rush);
+                    }
                     if self.buckets[usize::from(bucket)].stored.position == Position::NONE {
                         self.touch(bucket, now).written.get_or_insert_default();
                     }

@@ -10,7 +10,7 @@ use super::etcd::{Etcd, ProcessId, Query, Signal};
 use super::faults::{Blow, Victim};
 use super::history::{CallId, History, Version, Violation};
 use super::host::{Context, Host, KEYS_PER_BUCKET};
-use super::network::{HOSTS, MS, Micros, Network, Place, SECOND};
+use super::network::{ETCD, HOSTS, MS, Micros, Network, Place, SECOND};
 use super::scenarios::{Cue, Scenario, Shape};
 use super::serve::{Request, Response, bucket_of};
 use super::shard::{Address, Input};
@@ -27,7 +27,12 @@ pub enum Event {
     Etcd(ProcessId, u64, Query),
     Start(Place),
     Wake(Place),
+    /// Some client begins a call, and the steady flow of them goes on.
     Arrival,
+    /// The hot key has a new primary.
+    Rush,
+    /// One call of the rush that follows.
+    Extra,
     Attempt(CallId),
     Response(CallId, Response),
     /// The next blow of the scenario's plot.
@@ -164,7 +169,12 @@ impl World {
             }
             Event::Start(host) => self.start(host),
             Event::Wake(host) => self.wake(host),
-            Event::Arrival => self.arrive(),
+            Event::Arrival => {
+                self.network.after(0..2 * self.shape.gap, Event::Arrival);
+                self.call_at_random(self.shape.hot_percent, self.shape.write_percent);
+            }
+            Event::Rush => self.rush(),
+            Event::Extra => self.call_at_random(100, 30),
             Event::Attempt(call) => self.attempt(call),
             Event::Response(call, response) => self.conclude(call, response),
             Event::Plot => self.play_plot(None),
@@ -211,6 +221,10 @@ impl World {
     fn signal(&mut self, to: ProcessId, signal: Signal) {
         let Host { clock, process, .. } = &mut self.hosts[to.host];
         let Some(process) = process.as_mut().filter(|it| it.agent.id == to) else { return };
+        // A cut also takes the answer that was on its way.
+        if matches!(signal, Signal::Swapped { .. }) && self.network.is_cut(ETCD, to.host) {
+            return;
+        }
         let version = process.agent.table.version;
         process.agent.take(signal, clock.read(self.network.now), &mut self.network);
         if process.agent.table.version != version {
@@ -268,9 +282,6 @@ impl World {
             let newcomer = new.in_sync().find(|&node| old.in_sync().all(|it| it != node));
             self.counts.admissions += u64::from(newcomer.is_some());
             self.counts.new_primaries += u64::from(old.primary != new.primary);
-            if bucket == 0 && old.epoch != new.epoch {
-                self.clients.busy_until = self.network.now + 200 * MS;
-            }
             if bucket == 0 && newcomer.is_some() && matches!(self.plot, [(Cue::Admission, _), ..]) {
                 self.play_plot(newcomer.and_then(host_of));
             } else if old != new && self.network.percent(self.shape.ambush_percent) {

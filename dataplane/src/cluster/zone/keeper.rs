@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Ask, Grant, Lease, Reads, TERM, Validity, less_drift};
+use heatsink_client::routing::less_drift;
+
+use super::{Ask, Grant, Lease, Reads, TERM, Validity};
 
 const MAX_KEYS: usize = 8_192;
 const MAX_WAITING: usize = 16_384;

@@ -27,12 +27,6 @@ pub use validity::{Reads, Validity};
 /// How long the owner honours a lease, from when it grants it.
 pub const TERM: Duration = Duration::from_millis(250);
 
-/// What one node may count on of a span that another measures. Their clocks' rates may differ by
-/// this much.
-fn less_drift(span: Duration) -> Duration {
-    span - span / 16
-}
-
 /// What a zone asks of a key's owner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ask {

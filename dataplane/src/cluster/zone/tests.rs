@@ -251,7 +251,16 @@ fn a_copy_ends_before_its_key_and_takes_only_the_room_there_is() {
         copy.map(|(held, _)| held.validity.clone())
     };
     let first = fetch(1, 60, now).unwrap();
-    assert!(first.covers(now + ms(149), STRICT) && !first.covers(now + ms(150), ms(9999)));
+    assert!(first.covers(now + ms(139), STRICT) && !first.covers(now + ms(140), ms(9999)));
     assert!(fetch(2, 60, now).is_none(), "the first is in use");
     assert!(fetch(3, 60, now + ms(100)).is_some() && first.has_ended(now));
+}
+
+#[test]
+fn a_lease_ends_on_a_slow_zone_before_it_does_on_a_fast_owner() {
+    let mut world = World::new(1);
+    world.read(0, STRICT);
+    world.settle();
+    let on_zone = world.now + TERM.mul_f64(0.95 / 1.05);
+    assert!(matches!(world.keepers[0].read(&KEY, STRICT, on_zone, Reader::default), Read::Waits));
 }
