@@ -5,7 +5,7 @@ use super::host::{Host, KEYS_PER_BUCKET};
 use super::network::{MS, Micros, SECOND};
 use super::world::{Event, World};
 use crate::cluster::replica::{Bucket, Verdict};
-use crate::cluster::{NodeId, Placement, Table};
+use crate::cluster::{Member, NodeId, Order, Placement, Table};
 
 const INSPECTION_GAP: Micros = 200 * MS;
 /// After the last fault has ended. A hand-over that has failed is tried again after 10 s.
@@ -79,6 +79,16 @@ impl World {
         })
     }
 
+    /// A drain may have counted on a node that has been lost since.
+    fn keep_enough_nodes(&mut self) {
+        let table = self.etcd.table.clone();
+        let (draining, staying): (Vec<&Member>, Vec<_>) =
+            table.nodes.iter().filter(|it| it.up).partition(|it| it.draining);
+        if let Some(node) = draining.first().filter(|_| staying.len() < table.min_in_sync.into()) {
+            self.order(Order::Keep(node.id));
+        }
+    }
+
     /// Runs periodically, and says whether the cluster has healed.
     pub fn inspect(&mut self) -> bool {
         let now = self.network.now;
@@ -95,6 +105,7 @@ impl World {
             let text = format!("the cluster has not healed: {}", describe(&self.etcd.table));
             self.history.report(Violation::Invariant(text));
         } else if now > self.calm_from + 6 * SECOND {
+            self.keep_enough_nodes();
             // A restarted node does not lead while the only other in-sync copy is missing.
             self.forget_lost_nodes(|table, lost| {
                 let has_two = |it: &&Placement| it.backups.len() == 1;

@@ -60,7 +60,8 @@ impl World {
     /// Strikes with one of the scenario's mix.
     pub fn strike_at_random(&mut self, victim: Victim) {
         let random = &mut self.network.random;
-        let Some(&fault) = random.choice(self.scenario.mix) else { return };
+        let kinds = (0..).zip(self.scenario.mix).filter(|it| self.shape.kinds >> it.0 & 1 == 1);
+        let Some((_, &fault)) = random.choice(kinds.collect::<Vec<(u32, _)>>()) else { return };
         let lasts = 0..[300 * MS, 3 * SECOND, 7 * SECOND][random.usize(..3)];
         self.strike(&Blow { fault, victim, lasts });
     }
@@ -160,7 +161,7 @@ impl World {
         }
     }
 
-    fn order(&mut self, order: Order) {
+    pub fn order(&mut self, order: Order) {
         let mut table = Table::clone(&self.etcd.table);
         if order.apply(&mut table).is_ok() {
             self.etcd.commit(table, &mut self.network);

@@ -86,6 +86,10 @@ impl Network {
         self.random.u8(..100) < chance
     }
 
+    pub fn loses(&mut self) -> bool {
+        self.now < self.lossy_until && self.percent(8)
+    }
+
     /// A time that is some span from now.
     pub fn within(&mut self, span: Range<Micros>) -> Micros {
         self.now + self.random.u64(span)
@@ -127,9 +131,7 @@ impl Network {
 
     fn arrival(&mut self, from: Place, to: Place) -> Option<Micros> {
         let Path { cut_until, retransmits, .. } = self.paths[from][to];
-        if (self.now < cut_until && !retransmits)
-            || (self.now < self.lossy_until && self.percent(10))
-        {
+        if (self.now < cut_until && !retransmits) || self.loses() {
             return None;
         }
         let longest = match self.now < self.slow_until {

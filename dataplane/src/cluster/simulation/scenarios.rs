@@ -47,8 +47,12 @@ pub struct Shape {
     pub gap: Micros,
     pub write_percent: u8,
     pub hot_percent: u8,
-    /// How many faults strike at any time.
-    pub faults: usize,
+    /// For how long faults strike.
+    pub span: Micros,
+    /// How many of them do at random times.
+    pub faults: u64,
+    /// Which of the mix they are drawn from, as bits. With few kinds, a seed repeats them.
+    pub kinds: u32,
     /// How often one follows on a change to a bucket.
     pub ambush_percent: u8,
 }
@@ -67,6 +71,8 @@ impl Scenario {
 
     pub fn shape(&self, random: &mut Rng) -> Shape {
         let (replicas, min_in_sync) = [(1, 1), (1, 2), (2, 2), (2, 2), (2, 3)][random.usize(..5)];
+        // Only after 10 s does a node drop the buckets that have moved away.
+        let seconds = if self.plot.is_empty() && random.bool() { 20 } else { 9 };
         (self.adjust)(Shape {
             nodes: usize::from(replicas) + random.usize(1..=2),
             buckets: random.usize(1..=MAX_BUCKETS),
@@ -78,7 +84,9 @@ impl Scenario {
             gap: [30 * MS, 60 * MS, 200 * MS][random.usize(..3)],
             write_percent: [10, 40, 70][random.usize(..3)],
             hot_percent: [0, 40, 80][random.usize(..3)],
-            faults: if self.plot.is_empty() { random.usize(1..12) } else { random.usize(..3) },
+            span: seconds * SECOND,
+            faults: if self.plot.is_empty() { random.u64(1..2 * seconds) } else { random.u64(..3) },
+            kinds: random.u32(..) & if random.bool() { random.u32(..) } else { u32::MAX },
             ambush_percent: if self.plot.is_empty() { [0, 10, 25][random.usize(..3)] } else { 2 },
         })
     }

@@ -18,7 +18,6 @@ use crate::cluster::Table;
 use crate::cluster::replica::Bucket;
 
 const FAULTS_FROM: Micros = SECOND / 2;
-const FAULTS_FOR: Micros = 9 * SECOND;
 
 #[derive(Debug)]
 pub enum Event {
@@ -86,7 +85,7 @@ impl World {
             clients: Clients::new(&etcd.table, &mut network),
             history: History::new(shape.keys().into()),
             counts: Counts::default(),
-            calm_from: FAULTS_FROM + FAULTS_FOR,
+            calm_from: FAULTS_FROM + shape.span,
             quiet_from: Micros::MAX,
             has_harmed_disk: false,
             is_audited: true,
@@ -199,6 +198,13 @@ impl World {
             Some((it.shards.get_mut(core)?, &mut it.agent))
         });
         let (network, history) = (&mut self.network, &mut self.history);
+        if let Input::Frame(from, frame) = &input
+            && if found.is_some() { network.loses() } else { *has_power }
+        {
+            // The connection is reset, or refused.
+            let event = Event::Core(*from, Input::Failed(to.peer(), frame.session));
+            network.send(to.host, from.host, event);
+        }
         match (found, input) {
             (Some((shard, agent)), input) => {
                 let (now, clock, syncs_from) = (clock.read(network.now), *clock, *syncs_from);
@@ -209,10 +215,6 @@ impl World {
             }
             (None, Input::Request(request)) if *has_power => {
                 request.from.answer(Response::Failed(Outcome::NotRun), to.host, network);
-            }
-            (None, Input::Frame(from, frame)) if *has_power => {
-                let event = Event::Core(from, Input::Failed(to.peer(), frame.session));
-                network.send(to.host, from.host, event);
             }
             (None, _) => {}
         }
