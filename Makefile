@@ -4,6 +4,7 @@ SHELL := bash
 .PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
 .PHONY: bench-cluster bench-endurance tune profile package
 .PHONY: bench-hotzone bench-storage test-applications tools settings-doc commands-doc
+.PHONY: simulate test-partitions
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
 .NOTPARALLEL:
 
@@ -13,7 +14,7 @@ RELEASE := $(TARGET)/release
 # A variable on make's command line is a server setting: `make run MERGE_WINDOW_US=50` sets
 # HEATSINK_MERGE_WINDOW_US. The server refuses a name that it does not know.
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
-SETTINGS := $(filter-out ARGS NODES ETCD_PORT CC CFLAGS CARGO% RUST% HEATSINK_% %_BIN,$(GIVEN))
+SETTINGS := $(filter-out ARGS NODES ETCD_PORT CC CFLAGS CARGO% RUST% SIM_% HEATSINK_% %_BIN,$(GIVEN))
 WITH_SETTINGS := $(foreach name,$(SETTINGS),HEATSINK_$(name)="$$$(name)")
 # heatsink-bench gives these to its servers as flags, which would silently beat the variables.
 flag = $(if $(filter $1,$(SETTINGS)),--$2 "$$$1")
@@ -48,6 +49,13 @@ test: ## Run all tests and loom models, installing the programs that they need
 
 test-applications: ## Run every suite of real libraries and job queues, on 1 and 3 cores
 	ALL_APPLICATIONS=1 $(MAKE) test ARGS='--test server applications::'
+
+test-partitions: ## Cut real nodes off in network namespaces, which needs root
+	PARTITIONS=1 $(MAKE) test ARGS='--test server cluster::faults::partitions -- --nocapture'
+
+simulate: ## Simulate 100,000 clusters under faults; SIM_SEEDS=n for more, SIM_SEED=n traces one
+	SIM_SEEDS=$${SIM_SEEDS:-100000} cargo test --locked --release --package heatsink --lib \
+		cluster::simulation::every_seed -- --nocapture
 
 lint: ## Check formatting, clippy, rustdoc, shell, Python and TypeScript
 	cargo fmt --all --check

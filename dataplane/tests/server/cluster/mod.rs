@@ -2,6 +2,7 @@
 
 mod clients;
 mod etcd;
+mod faults;
 mod hotzone;
 mod identity;
 mod native;

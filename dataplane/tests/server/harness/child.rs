@@ -62,3 +62,16 @@ pub fn deny_io_uring(command: &mut Command) {
         })
     };
 }
+
+/// Gives this thread, and what it starts from now on, a network namespace of its own.
+pub(super) fn unshare_network() -> io::Result<()> {
+    // SAFETY: `unshare` takes no pointer, and this flag changes nothing that Rust relies on.
+    checked(unsafe { libc::unshare(libc::CLONE_NEWNET) })
+}
+
+/// Moves this thread to a network namespace that the test has made.
+pub(super) fn enter_network(namespace: &std::fs::File) {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(namespace);
+    // SAFETY: `setns` takes no pointer, and the descriptor is open.
+    checked(unsafe { libc::setns(descriptor, libc::CLONE_NEWNET) }).expect("enter the namespace");
+}
