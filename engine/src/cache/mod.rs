@@ -22,6 +22,9 @@ use crate::key::{Db, Key, OwnedKey, SYSTEM_DB};
 use crate::row::{Millis, Row};
 use crate::storage::{BUCKETS, BucketOf, Census, Seq, StorageError, TreeHandle};
 
+/// A read that finds far larger rows than were expected ends here, and leaves its other keys unknown.
+const MOST_READ_BYTES: usize = 2 << 20;
+
 /// What a durable shard reads its cold rows from.
 pub struct Backing {
     /// The shard's tree.
@@ -94,8 +97,9 @@ impl Shelf {
     pub fn hide(&mut self, bucket: impl FnOnce() -> u16, row: &Row) {
         self.hidden.add(1, row.deadline());
         self.warmed = None;
-        if let Some(deadline) = row.deadline() {
-            self.expect_expiry(bucket(), deadline);
+        let of_parts = row.any_collection().and_then(|it| it.last_deadline());
+        if let Some(end) = row.deadline().into_iter().chain(of_parts).min() {
+            self.expect_expiry(bucket(), end);
         }
     }
 
@@ -349,6 +353,9 @@ impl Cache {
                 match disk.get(db, key.key().bytes)? {
                     Some(stored) => parcel.add(disk, db, &stored)?,
                     None => parcel.add_absence(),
+                }
+                if parcel.bytes() >= MOST_READ_BYTES {
+                    break;
                 }
             }
             Ok(Outcome::Rows(keys, parcel))

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::collection::{Kind, Malformed};
+use crate::journal::HAS_ELEMENTS;
 use crate::journal::begin_collection;
 use crate::key::Db;
-use crate::row::Row;
+use crate::row::{Millis, Row};
 use crate::storage::{BucketOf, Result, Seq, Snapshot, StoredRow, TreeHandle};
 
 /// Where a walk through a database stands.
@@ -76,6 +77,20 @@ impl OnDisk {
 
     pub fn get(&self, db: Db, key: &[u8]) -> Result<Option<StoredRow>> {
         self.snapshot.get(self.stored_db(db), (self.source.bucket_of)(key), key)
+    }
+
+    /// When a key ceases to exist: at its deadline, or with the last of its fields.
+    pub fn end_of(&self, stored: &StoredRow) -> Result<Option<Millis>> {
+        if stored.kind() != Kind::Hash as u8 | HAS_ELEMENTS {
+            return Ok(stored.deadline());
+        }
+        let value = stored.value()?;
+        let header = value.get(size_of::<u64>()..).ok_or_else(|| self.snapshot.malformed())?;
+        Ok(stored
+            .deadline()
+            .into_iter()
+            .chain(crate::collection::hash::last_deadline_in(header))
+            .min())
     }
 
     /// Reads all of a row: a large value, or a collection with its elements.

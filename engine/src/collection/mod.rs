@@ -135,9 +135,9 @@ pub trait Collection: Any + Send + Sync {
         None
     }
 
-    /// Whether every part has a deadline before `now`. It takes about constant time.
-    fn has_all_expired(&self, _now: Millis) -> bool {
-        false
+    /// The latest deadline of the parts, if every part has one. It takes about constant time.
+    fn last_deadline(&self) -> Option<Millis> {
+        None
     }
 
     /// Removes up to `limit` parts whose deadline is before `now`, and returns how many.

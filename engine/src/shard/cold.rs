@@ -158,18 +158,25 @@ impl Shard {
         wait.jobs.is_empty() && !(wait.count && cache.careful_until == Millis::MAX)
     }
 
-    /// Reads what was wanted, and calls `idle` now and then until it is here.
+    /// Reads what was wanted, and calls `idle` now and then until it is here. It is for the middle
+    /// of atomic work, and cannot wait for a count.
     pub fn await_wanted(&mut self, idle: &mut dyn FnMut()) {
         let Some(mut wait) = self.read_wanted() else { return };
         // Long work must not fill the memory with all that it has looked at.
         self.trim();
+        let mut put_off = Vec::new();
         while !self.has_read(&mut wait) {
             let cache = self.cache();
             match cache.arrived.pop_front().or_else(|| cache.readers.next()) {
-                Some(done) => self.conclude(done),
+                Some(done @ Done { outcome: Outcome::Rows(..) | Outcome::Failed, .. }) => {
+                    self.conclude(done);
+                }
+                // The end of any other job may seal the record, which holds half of the work.
+                Some(done) => put_off.push(done),
                 None => idle(),
             }
         }
+        self.cache().arrived.extend(put_off);
     }
 
     /// Whether a request may be waiting for a reader.

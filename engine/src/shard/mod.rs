@@ -154,7 +154,8 @@ impl Shard {
         let change = if row.is_expired(now) {
             self.expired += 1;
             Change::Expired
-        } else if row.any_collection().is_some_and(|it| it.has_all_expired(now)) {
+        } else if row.any_collection().and_then(|it| it.last_deadline()).is_some_and(|it| it < now)
+        {
             Change::LastPartsExpired
         } else {
             let (count, left) = self.edit_at(db, key, slot, Event::Expired, |it, changes| {

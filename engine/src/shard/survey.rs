@@ -36,6 +36,8 @@ pub(super) struct Listed {
     pub key: Box<[u8]>,
     kind: u8,
     deadline: Option<Millis>,
+    /// Earlier than the deadline, if all fields of a hash expire before that.
+    end: Option<Millis>,
 }
 
 type Visit<'a> = &'a mut dyn FnMut(&[u8], Kind);
@@ -61,7 +63,12 @@ impl Shard {
             let (mut listed, mut bytes) = (Vec::new(), 0);
             let next = disk.walk(db, disk.buckets(), &from, |_, stored| {
                 let (kind, deadline) = (stored.kind() & !HAS_ELEMENTS, stored.deadline());
-                listed.push(Listed { key: stored.key().into(), kind, deadline });
+                listed.push(Listed {
+                    key: stored.key().into(),
+                    kind,
+                    deadline,
+                    end: disk.end_of(stored)?,
+                });
                 bytes += stored.key().len();
                 Ok(listed.len() < count.min(STEP_KEYS) && bytes < STEP_BYTES)
             })?;
@@ -158,8 +165,8 @@ impl Shard {
     }
 
     /// Visits about `count` live keys, and returns where to go on, unless that is the end. A key
-    /// that exists throughout a scan is visited. It is visited only once, unless keys are
-    /// written, or move between memory and disk, meanwhile.
+    /// that exists throughout a scan is visited. It is visited only once, unless its last
+    /// write is not yet checkpointed, or keys move between memory and disk meanwhile.
     pub fn scan_keys(
         &mut self,
         db: Db,
@@ -202,7 +209,7 @@ impl Shard {
         let (now, cache, journal) = (self.now, self.cache.as_ref()?, self.journal.as_ref()?);
         let checkpointed = cache.source.tree.checkpointed();
         let notes = &cache.shelves[usize::from(db)].absent;
-        if journal.latest() <= checkpointed && notes.is_empty() {
+        if journal.latest() <= checkpointed {
             return None;
         }
         let is_partial = self.is_partial_in(db);
@@ -210,15 +217,13 @@ impl Shard {
         let mut found = 0;
         while let Some(from) = next.filter(|_| found < count && step <= count.max(STEP_KEYS)) {
             next = self.tables[usize::from(db)].scan(from, step, |row| {
-                // A checkpoint may yet end between the key's removal and its return. So a row
-                // with a note is visited here, and never in the tree.
-                let has_note = notes.has(Key::new(row.key()));
                 let is_stored = record_of(row.stamp(), journal.open()) <= checkpointed;
-                if row.is_expired(now) || (is_stored && !has_note) {
+                if row.is_expired(now) || is_stored {
                     return;
                 }
                 found += 1;
-                if has_note || !is_partial {
+                // With a note, a checkpoint may yet end between the key's removal and its return.
+                if !is_partial || notes.has(Key::new(row.key())) {
                     visit(row.key(), row.kind());
                 } else {
                     doubtful.push((row.key().to_vec(), row.kind()));
@@ -254,11 +259,9 @@ impl Shard {
         let (listed, next) = self.list(db, from, count, idle);
         for listed in listed {
             let key = Key::new(&listed.key);
-            let has_note = self.cache().shelf(db).absent.has(key);
             let kind = match self.peek(db, key) {
-                _ if has_note => None,
                 Some(row) => Some(row.kind()).filter(|_| !row.is_expired(self.now)),
-                None if !self.is_partial_in(db) || listed.is_expired(self.now) => None,
+                None if self.knows(db, key) || listed.is_expired(self.now) => None,
                 None => Kind::ALL.get(usize::from(listed.kind)).copied(),
             };
             kind.inspect(|&kind| visit(key.bytes, kind));
@@ -277,6 +280,6 @@ impl Shard {
 
 impl Listed {
     fn is_expired(&self, now: Millis) -> bool {
-        self.deadline.is_some_and(|deadline| deadline < now)
+        self.end.is_some_and(|end| end < now)
     }
 }

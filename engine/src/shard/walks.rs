@@ -113,9 +113,12 @@ impl Shard {
             let (started, mut looked_at) = (Instant::now(), 0);
             let (mut expired, mut deadlines) = (Parcel::default(), Vec::<(u16, Millis)>::new());
             let next = disk.walk(db, &buckets, &from, |bucket, stored| {
-                match (stored.deadline(), deadlines.last_mut()) {
+                match (disk.end_of(stored)?, deadlines.last_mut()) {
                     (None, _) => {}
-                    (Some(deadline), _) if deadline < now => expired.add_string(stored, &[]),
+                    _ if stored.deadline().is_some_and(|deadline| deadline < now) => {
+                        expired.add_string(stored, &[]);
+                    }
+                    (Some(end), _) if end < now => expired.add(disk, db, stored)?,
                     (Some(deadline), Some(last)) if last.0 == bucket => {
                         last.1 = deadline.min(last.1)
                     }
@@ -139,7 +142,7 @@ impl Shard {
         rest: Millis,
     ) {
         self.admit_unknown(db, expired, |shard, key| {
-            // Finding the key expires it. It has no value, so it must not stay in any case.
+            // Finding the key expires it. It may lack its value, so it must not stay in any case.
             if let Some(slot) = shard.find(db, key) {
                 let row = shard.tables[usize::from(db)].remove(slot);
                 shard.hide(db, &row);

@@ -40,8 +40,9 @@ pub struct Restoration {
     shards: Vec<Filling>,
     options: Options,
     bucket_of: BucketOf,
-    /// The key that elements belong to, with its shard and database.
-    collection: Option<(usize, Db, Vec<u8>)>,
+    /// The key that elements belong to, with its shard and database, and the collection that they
+    /// are tried on. A server would stop at one that it cannot take.
+    collection: Option<(usize, Db, Vec<u8>, Assembly)>,
     last_id: u64,
     claim: Claim,
 }
@@ -72,7 +73,9 @@ impl Restoration {
         let shard = match piece {
             Piece::Key(head) => self.add_key(head).map_err(|Malformed| RestoreError::Malformed)?,
             Piece::Element(name, value) => {
-                let (shard, db, key) = self.collection.as_ref().ok_or(RestoreError::Malformed)?;
+                let (shard, db, key, trial) =
+                    self.collection.as_mut().ok_or(RestoreError::Malformed)?;
+                trial.add(name, value).map_err(|Malformed| RestoreError::Malformed)?;
                 self.shards[*shard].records.elements(*db, key, self.last_id).set(name, Some(value));
                 *shard
             }
@@ -86,15 +89,14 @@ impl Restoration {
 
     fn add_key(&mut self, head: Head<'_>) -> std::result::Result<usize, Malformed> {
         let Head { db, key, kind, has_elements, deadline, value } = head;
-        if kind != Kind::String as u8 {
-            Assembly::new(head)?;
-        }
+        let is_plain = kind == Kind::String as u8 && !has_elements;
+        let trial = (!is_plain).then(|| Assembly::new(head)).transpose()?;
         let shard = (self.options.shard_of)((self.bucket_of)(key), self.shards.len());
         let Filling { records, counts, .. } = &mut self.shards[shard];
         let census = counts.get_mut(usize::from(db)).ok_or(Malformed)?;
         census.keys += 1;
         census.expiring += u64::from(deadline.is_some());
-        self.collection = has_elements.then(|| (shard, db, key.to_vec()));
+        self.collection = trial.filter(|_| has_elements).map(|it| (shard, db, key.to_vec(), it));
         if has_elements {
             self.last_id += 1;
             let value = [&self.last_id.to_be_bytes(), value].concat();

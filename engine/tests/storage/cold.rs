@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use heatsink_engine::{Cursor, Db, Expiry, Key, Use};
+use heatsink_engine::collection::hash::Hash;
+use heatsink_engine::{Cursor, Db, Expiry, Key, Row, Use};
 
 use crate::support::{Folder, Running};
 
@@ -127,4 +128,102 @@ fn no_read_brings_back_an_older_state_and_no_key_is_miscounted_or_missed() {
         }
         assert!(dropped > 100 && blind > 100, "{dropped} rows dropped, {blind} blind writes");
     }
+}
+
+/// Checkpoints every row, and drops it from memory.
+fn chill(node: &mut Running) {
+    node.shard.set_row_budget(0);
+    while node.shard.usage().keys > 0 {
+        node.shard.trim();
+        node.flush();
+        node.shard.receive_rows();
+    }
+}
+
+fn start(folder: &Folder) -> Running {
+    Running::new(folder.open(1).remove(0))
+}
+
+#[test]
+fn waiting_for_a_row_never_seals_half_of_atomic_work() {
+    let folder = Folder::in_memory();
+    let mut node = start(&folder);
+    node.shard.put(0, Key::new(b"a"), b""[..].into(), Expiry::Never);
+    node.shard.put(1, Key::new(b"b"), b""[..].into(), Expiry::At(1 << 50));
+    node.flush();
+    drop(node);
+
+    // Once database 0 has been read in, a recount of database 1 is due.
+    let mut node = start(&folder);
+    let shard = &mut node.shard;
+    shard.advance(1000);
+    shard.upkeep();
+    shard.put(2, Key::new(b"first half"), b""[..].into(), Expiry::Never);
+    for number in 0..500u32 {
+        shard.want(1, Key::new(&number.to_be_bytes()), Use::Look);
+        shard.await_wanted(&mut || {});
+    }
+    assert_eq!(shard.records().unwrap().sealed_bytes(), 0);
+    while shard.is_partial() {
+        shard.receive_rows();
+    }
+}
+
+#[test]
+fn a_scan_meets_keys_that_are_replaced_under_it() {
+    let folder = Folder::in_memory();
+    let (mut node, names) = (start(&folder), (0..50).map(|number| [number]));
+    let replace_all = |node: &mut Running| {
+        for name in names.clone() {
+            node.shard.put_row(0, Key::new(&name), Row::new(&name, b""[..].into(), None));
+        }
+    };
+    replace_all(&mut node);
+    chill(&mut node);
+    let (mut cursor, mut met) = (Some(0), BTreeSet::new());
+    while let Some(from) = cursor {
+        cursor = node.shard.scan_keys(0, from, 5, &mut || {}, &mut |key, _| _ = met.insert(key[0]));
+        replace_all(&mut node);
+    }
+    assert_eq!(met.len(), 50);
+}
+
+#[test]
+fn reading_ahead_ends_early_when_rows_turn_out_large() {
+    let folder = Folder::in_memory();
+    let (mut node, value) = (start(&folder), vec![7; 512 << 10]);
+    (0..20).for_each(|name| node.shard.put(0, Key::new(&[name]), value[..].into(), Expiry::Never));
+    chill(&mut node);
+    (0..20).for_each(|name| node.shard.want(0, Key::new(&[name]), Use::Look));
+    node.shard.await_wanted(&mut || {});
+    assert!((1..=4).contains(&node.shard.usage().keys));
+    for name in 0..20 {
+        assert!(node.shard.get(0, Key::new(&[name])).is_some_and(|row| *row.value() == *value));
+    }
+}
+
+#[test]
+fn a_hash_on_disk_goes_with_its_last_field() {
+    let folder = Folder::in_memory();
+    let mut node = start(&folder);
+    for (name, last) in [(b"gone", Expiry::At(20)), (b"kept", Expiry::Never)] {
+        let made = node.shard.edit_or_create(0, Key::new(name), |hash: &mut Hash, changes| {
+            hash.set(b"first", b"", Expiry::At(10), changes);
+            hash.set(b"last", b"", last, changes);
+        });
+        assert_eq!(made, Ok(()));
+    }
+    chill(&mut node);
+    let (shard, mut listed) = (&mut node.shard, Vec::new());
+    shard.advance(21);
+    shard.each_key(0, &mut || {}, |key| {
+        listed.push(key.to_vec());
+        true
+    });
+    assert_eq!(listed, [b"kept"]);
+    shard.upkeep();
+    while shard.is_reading() {
+        shard.receive_rows();
+    }
+    assert_eq!(shard.count(0, &mut || {}), 1);
 }

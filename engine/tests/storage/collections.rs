@@ -198,3 +198,17 @@ fn a_small_write_to_a_large_string_logs_one_page() {
     let (whole, in_the_middle, appended) = (logged(0), logged(500_000), logged(1 << 20));
     assert!(whole > 1 << 20 && in_the_middle - whole < 4500 && appended - in_the_middle < 200);
 }
+
+#[test]
+fn a_restore_refuses_an_element_that_its_collection_cannot_take() {
+    use heatsink_engine::storage::{Restoration, RestoreError};
+    use heatsink_engine::{Head, Piece};
+    let folder = Folder::in_memory();
+    let mut restoration = Restoration::begin(folder.options(1), crate::support::bucket_of).unwrap();
+    let kind = heatsink_engine::collection::Kind::Hash as u8;
+    let head = Head { db: 0, key: b"hash", kind, has_elements: true, deadline: None, value: &[1] };
+    restoration.add(Piece::Key(head)).unwrap();
+    restoration.add(Piece::Element(b"good", b"\0value")).unwrap();
+    let added = restoration.add(Piece::Element(b"bad", b"\x09value"));
+    assert!(matches!(added, Err(RestoreError::Malformed)));
+}

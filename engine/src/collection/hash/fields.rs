@@ -142,9 +142,9 @@ impl Fields {
         self.soonest = self.deadlines.first().map(|&(deadline, _)| deadline);
     }
 
-    pub fn have_all_expired(&self, now: Millis) -> bool {
-        self.deadlines.len() == self.table.totals().keys
-            && self.deadlines.last().is_some_and(|&(deadline, _)| deadline < now)
+    pub fn last_deadline(&self) -> Option<Millis> {
+        let last = self.deadlines.last().map(|&(deadline, _)| deadline);
+        last.filter(|_| self.deadlines.len() == self.table.totals().keys)
     }
 
     pub fn expire(&mut self, now: Millis, limit: usize, changes: &mut Changes<'_>) -> usize {

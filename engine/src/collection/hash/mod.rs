@@ -18,6 +18,11 @@ use crate::shard::Expiry;
 const COMPACT: u8 = 0;
 const LARGE: u8 = 1;
 
+/// The [`Collection::last_deadline`] of the hash that has this header.
+pub(crate) fn last_deadline_in(header: &[u8]) -> Option<Millis> {
+    header.strip_prefix(&[LARGE])?.try_into().ok().map(Millis::from_le_bytes)
+}
+
 /// Named fields, each with a value and perhaps a deadline.
 #[derive(Clone)]
 pub struct Hash(Form);
@@ -197,7 +202,10 @@ impl Collection for Hash {
                 out.push(COMPACT);
                 out.extend_from_slice(pairs.as_bytes());
             }
-            Form::Large(_) => out.push(LARGE),
+            Form::Large(fields) => {
+                out.push(LARGE);
+                out.extend(fields.last_deadline().into_iter().flat_map(Millis::to_le_bytes));
+            }
         }
     }
 
@@ -211,8 +219,11 @@ impl Collection for Hash {
                 }
                 self.0 = Form::Compact(pairs);
             }
-            [LARGE] if self.is_compact() => self.0 = Form::Large(Box::default()),
-            [LARGE] => {}
+            [LARGE, rest @ ..] if rest.is_empty() || last_deadline_in(header).is_some() => {
+                if self.is_compact() {
+                    self.0 = Form::Large(Box::default());
+                }
+            }
             _ => return Err(Malformed),
         }
         Ok(())
@@ -260,8 +271,8 @@ impl Collection for Hash {
         if let Form::Large(fields) = &self.0 { fields.next_deadline() } else { None }
     }
 
-    fn has_all_expired(&self, now: Millis) -> bool {
-        matches!(&self.0, Form::Large(fields) if fields.have_all_expired(now))
+    fn last_deadline(&self) -> Option<Millis> {
+        if let Form::Large(fields) = &self.0 { fields.last_deadline() } else { None }
     }
 
     fn expire(&mut self, now: Millis, limit: usize, changes: &mut Changes<'_>) -> usize {
