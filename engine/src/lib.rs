@@ -33,7 +33,7 @@ pub use row::{Millis, Row, Value};
 pub use shard::{
     Allotment, CURSOR_BITS, Captured, Compaction, Cursor, Expiry, OpenError, Shard, Use,
 };
-pub use shard::{Buckets, Copied, Progress, Shipment};
+pub use shard::{Buckets, Copied, Progress, Shipment, is_progress_row};
 pub use size::allocated;
 pub use table::{Position, Totals};
 pub use transfer::check_changes;

@@ -7,11 +7,14 @@ use std::time::{Duration, Instant};
 
 use heatsink_engine::collection::Malformed;
 use heatsink_engine::storage::{BUCKETS, Snapshot, StorageError};
-use heatsink_engine::{Captured, Db, Head, Millis, Piece, SYSTEM_DB, Shard};
+use heatsink_engine::{
+    Buckets, Captured, Db, Head, Millis, Piece, SYSTEM_DB, Shard, is_progress_row,
+};
 
 use crate::node::Node;
 use crate::partition::Partition;
 use crate::reactor::{Chore, Mail};
+use crate::shard_set::shard_of;
 
 /// Captures may take this share of `maxmemory`, and no less than the least.
 const CAPTURE_SHARE: u64 = 4;
@@ -65,7 +68,13 @@ impl Errand {
     }
 }
 
-pub enum Source {
+pub struct Source {
+    rows: Rows,
+    /// In a cluster, the buckets that each shard leads. The others' copies may lag or be partial.
+    led: Vec<Buckets>,
+}
+
+enum Rows {
     /// For each shard, the snapshot that a checkpoint will give.
     Trees {
         snapshots: Vec<Receiver<Result<Snapshot, StorageError>>>,
@@ -80,10 +89,15 @@ impl Source {
             0 => UNLIMITED_CAPTURE_BYTES,
             maxmemory => LEAST_CAPTURE_BYTES.max(maxmemory / CAPTURE_SHARE),
         };
-        let (mut snapshots, mut at) = (Vec::new(), 0);
+        let (mut snapshots, mut led, mut at) = (Vec::new(), Vec::new(), 0);
         for (partition, core) in partitions.iter_mut().zip(&node.cores) {
             let data = &mut partition.as_mut().expect("a backup starts with all shards").data;
             at = at.max(data.now());
+            if node.cluster.is_some() {
+                led.push(data.led());
+                // The reply to `BACKUP.START` waits until no failover can take a write back.
+                data.depend_on_all();
+            }
             let Some(tree) = core.tree.get() else {
                 data.begin_capture(allowed as usize / node.cores.len());
                 continue;
@@ -94,11 +108,30 @@ impl Source {
             tree.snapshot_at(sealed, Box::new(move |snapshot| _ = sender.send(snapshot)));
             snapshots.push(snapshot);
         }
-        if snapshots.is_empty() { Self::Memory } else { Self::Trees { snapshots, at } }
+        let rows = if snapshots.is_empty() { Rows::Memory } else { Rows::Trees { snapshots, at } };
+        Self { rows, led }
     }
 
     /// Passes on every row. It blocks, and leaves nothing behind in the shards.
     pub fn read(self, node: &Node, sink: &mut Sink<'_>) -> Result<(), Failure> {
+        let Self { rows, led } = self;
+        let mut is_wanted = true;
+        rows.read(node, &mut |piece| {
+            match piece {
+                Piece::Key(Head { db: SYSTEM_DB, key, .. }) => is_wanted = !is_progress_row(key),
+                Piece::Key(Head { key, .. }) if !led.is_empty() => {
+                    is_wanted = led[shard_of(key, led.len())].has(key);
+                }
+                Piece::Key(_) => is_wanted = true,
+                Piece::Element(..) => {}
+            }
+            if is_wanted { sink(piece) } else { Ok(()) }
+        })
+    }
+}
+
+impl Rows {
+    fn read(self, node: &Node, sink: &mut Sink<'_>) -> Result<(), Failure> {
         let Self::Trees { snapshots, at } = self else {
             return read_memory(node, sink).inspect_err(|_| release(node));
         };

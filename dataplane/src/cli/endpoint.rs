@@ -8,11 +8,11 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use heatsink_client::{Config, Tls};
 
 use super::Failure;
-use super::link::{Link, Place};
+use super::link::{Link, LinkError, Place};
 use crate::settings::{Secret, SecretFileError};
 
 /// Where the server is, and how to get in.
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 pub struct Endpoint {
     /// The server's name or address
@@ -100,13 +100,23 @@ impl Endpoint {
 
     /// Opens a RESP connection, and makes sure that Heatsink is at its other end.
     pub(super) fn connect(&self) -> Result<Link, Failure> {
-        let password = self.password()?;
-        let mut link = Link::open(self.place(), self.tls())?;
+        Ok(self.open(self.place(), self.password()?)?)
+    }
+
+    /// The same for another node of the server's cluster.
+    pub(super) fn connect_at(&self, address: SocketAddr) -> Result<Link, LinkError> {
+        let host = address.ip().to_string();
+        let place = Place::Tcp(&host, address.port());
+        self.open(place, self.password().map_err(|cause| LinkError::at(place, cause))?)
+    }
+
+    fn open(&self, place: Place<'_>, password: Option<Secret>) -> Result<Link, LinkError> {
+        let mut link = Link::open(place, self.tls())?;
         if let Some(password) = password {
             link.log_in(&[self.user.as_bytes(), password.reveal()])?;
         }
         if link.info("heatsink")?.get("heatsink_version").is_none() {
-            return Err(link.error("it is not Heatsink; check --host and --port").into());
+            return Err(link.error("it is not Heatsink; check --host and --port"));
         }
         Ok(link)
     }

@@ -36,6 +36,12 @@ pub struct LinkError {
     problem: String,
 }
 
+impl LinkError {
+    pub fn at(place: Place<'_>, problem: impl Display) -> Self {
+        Self { server: place.to_string(), problem: problem.to_string() }
+    }
+}
+
 /// A reply.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Value {
@@ -113,7 +119,7 @@ fn connect(place: Place<'_>) -> io::Result<Socket> {
 
 impl Link {
     pub fn open(place: Place<'_>, tls: Option<Tls>) -> Result<Self, LinkError> {
-        let failure = |problem| LinkError { server: place.to_string(), problem };
+        let failure = |problem: String| LinkError::at(place, problem);
         let of_tls = |error: &dyn Display| {
             failure(format!("TLS failed: {}", printable(error.to_string().as_bytes())))
         };

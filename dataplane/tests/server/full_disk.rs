@@ -214,3 +214,20 @@ fn a_real_disk_fills_up_and_is_emptied() {
         fs::remove_file(disk.join("other")).unwrap();
     }
 }
+
+#[test]
+fn a_server_without_room_can_be_imported_from() {
+    let (server, target) = (Server::start(1, Engine::Durable), Server::start(1, Engine::Memory));
+    let mut client = server.client();
+    let later: Vec<_> = (1..60).map(|seconds| format!("SET {seconds} v EX {seconds}")).collect();
+    client.run_all(&later);
+    client.run_all(&["SELECT 7", "SET kept value"]);
+    limit_file_size(&server, 8 << 10);
+    wait_until("the refusal", || server.process.output().contains("refusing all writes"));
+    let mut import = std::process::Command::new(env!("CARGO_BIN_EXE_heatsink"));
+    import.arg("import").arg(format!("--from=redis://{}", server.address()));
+    let finished =
+        crate::harness::Process::run(import.arg(format!("--port={}", target.address().port())));
+    assert!(finished.status.success(), "{}", finished.output);
+    assert_eq!(target.client().run_all(&["SELECT 7", "GET kept"])[1], Value::bulk("value"));
+}

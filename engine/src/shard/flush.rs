@@ -27,6 +27,11 @@ impl Shard {
         self.journal.iter_mut().for_each(Journal::saw_landmark);
     }
 
+    /// Makes the gate wait for every write so far.
+    pub fn depend_on_all(&mut self) {
+        self.journal.iter_mut().for_each(Journal::saw_everything);
+    }
+
     /// While `excused`, the gate leaves out expiry. This is for a log that is out of room, where a
     /// read of any absent key would otherwise wait until there is some.
     pub fn excuse_expiry(&mut self, excused: bool) {

@@ -19,6 +19,11 @@ pub(super) const GRACE_MILLIS: Millis = 60_000;
 /// The epoch and the sequence number of the last batch in a copy of a bucket, or zeros.
 pub type Progress = [u64; 2];
 
+/// Whether a key of the system database stores a bucket's [`Progress`].
+pub fn is_progress_row(key: &[u8]) -> bool {
+    matches!(key, [b'@', _, _])
+}
+
 /// What one log record does to one bucket that the shard leads.
 pub struct Shipment {
     /// The record.

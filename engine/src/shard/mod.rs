@@ -20,7 +20,7 @@ pub use capture::Captured;
 pub use cold::{OpenError, Use};
 pub use compact::Compaction;
 pub use copying::Copied;
-pub use ledger::{Buckets, Progress, Shipment};
+pub use ledger::{Buckets, Progress, Shipment, is_progress_row};
 pub use survey::{CURSOR_BITS, Cursor};
 pub use trim::Allotment;
 

@@ -45,9 +45,7 @@ type Visit<'a> = &'a mut dyn FnMut(&[u8], Kind);
 impl Shard {
     /// A database's table, for an answer that depends on every write so far.
     pub(super) fn survey(&mut self, db: Db) -> &Table {
-        if let Some(journal) = &mut self.journal {
-            journal.saw_everything();
-        }
+        self.depend_on_all();
         &self.tables[usize::from(db)]
     }
 

@@ -23,7 +23,7 @@ const MAX_KEY_MEMORY: u64 = 4 << 30;
 pub fn copy(url: &Url, options: &Options, target: &mut Target) -> Result<(), Failure> {
     let mut source = Source::open(url, options)?;
     source.check(options, target)?;
-    let mut databases: Vec<_> = source.link.info("keyspace")?.databases().collect();
+    let mut databases = source.databases()?;
     databases.retain(|&(db, _)| url.db.is_none_or(|only| only == db));
     if let Some(db) = url.db {
         // A database that does not exist must not pass for an empty one.
@@ -81,7 +81,7 @@ impl Source {
 
     fn check(&mut self, options: &Options, target: &mut Target) -> Result<(), LinkError> {
         let info = self.link.info("server")?;
-        if info.get("run_id").is_some() && info.get("run_id") == target.run_id()?.as_deref() {
+        if info.get("run_id").map_or(Ok(false), |id| target.has_run_id(id))? {
             return Err(self.link.error("it is the target too; check --from, --host and --port"));
         }
         match info.get("server_mode").or(info.get("redis_mode")) {
@@ -94,6 +94,24 @@ impl Source {
             Some("cluster") => self.link.call(&[b"READONLY"]).map(drop),
             _ => Ok(()),
         }
+    }
+
+    /// The number of each database that holds keys, and how many.
+    fn databases(&mut self) -> Result<Vec<(u32, u64)>, LinkError> {
+        if self.link.info("heatsink")?.get("heatsink_version").is_none() {
+            return Ok(self.link.info("keyspace")?.databases().collect());
+        }
+        // Heatsink's `INFO` never waits, so it may estimate, and names none while the disk is full.
+        let mut databases = Vec::new();
+        for db in 0..DATABASES.into() {
+            self.select(db)?;
+            match self.link.call(&[b"DBSIZE"])? {
+                Value::Int(0) => {}
+                Value::Int(keys @ 1..) => databases.push((db, keys as u64)),
+                other => return Err(self.link.unexpected("DBSIZE", &other)),
+            }
+        }
+        Ok(databases)
     }
 
     fn select(&mut self, db: u32) -> Result<(), LinkError> {

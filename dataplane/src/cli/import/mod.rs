@@ -2,6 +2,7 @@
 
 mod file;
 mod live;
+mod nodes;
 mod target;
 mod url;
 
@@ -86,7 +87,7 @@ pub(super) fn run(flags: &ArgMatches) -> Result<(), Failure> {
     if options.source_tls() != Tls::new() && url.as_ref().is_none_or(|url| !url.is_tls) {
         return Err("the flags for the source's certificates need a source at rediss://".into());
     }
-    let mut target = Target::new(options.target.connect()?, options.existing)?;
+    let mut target = Target::new(nodes::Nodes::connect(&options.target)?, options.existing);
     let copied = match url {
         Some(url) => live::copy(&url, &options, &mut target),
         None => file::copy(Path::new(&options.from), &mut target),

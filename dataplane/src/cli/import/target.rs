@@ -6,6 +6,7 @@ use std::rc::Rc;
 use heatsink_engine::{Db, Millis};
 
 use super::Existing;
+use super::nodes::{Nodes, Sent};
 use crate::cli::link::{Link, LinkError, Value};
 use crate::cli::progress::Progress;
 use crate::cli::{Failure, say};
@@ -28,23 +29,17 @@ pub enum Lifetime {
 }
 
 pub struct Target {
-    link: Link,
+    nodes: Nodes,
     existing: Existing,
-    db: Db,
     /// The keys whose `RESTORE` has yet to be answered.
-    in_flight: Vec<Vec<u8>>,
+    in_flight: Vec<Sent>,
     bytes_in_flight: usize,
     /// The bar that lines are printed above.
     pub progress: Rc<Progress>,
-    evicted_at_start: u64,
     keys: u64,
     libraries: u64,
     kept: u64,
     left_out: u64,
-}
-
-fn evicted(link: &mut Link) -> Result<u64, LinkError> {
-    Ok(link.info("stats")?.get("evicted_keys").and_then(|it| it.parse().ok()).unwrap_or(0))
 }
 
 /// The code of each function library. A server that has no functions has none.
@@ -73,12 +68,10 @@ fn shown(name: &[u8]) -> String {
 }
 
 impl Target {
-    pub fn new(mut link: Link, existing: Existing) -> Result<Self, LinkError> {
-        Ok(Self {
-            evicted_at_start: evicted(&mut link)?,
-            link,
+    pub fn new(nodes: Nodes, existing: Existing) -> Self {
+        Self {
+            nodes,
             existing,
-            db: 0,
             in_flight: Vec::new(),
             bytes_in_flight: 0,
             progress: Rc::new(Progress::new()),
@@ -86,31 +79,30 @@ impl Target {
             libraries: 0,
             kept: 0,
             left_out: 0,
-        })
+        }
     }
 
-    pub fn run_id(&mut self) -> Result<Option<String>, LinkError> {
-        Ok(self.link.info("server")?.get("run_id").map(str::to_owned))
+    pub fn has_run_id(&mut self, id: &str) -> Result<bool, LinkError> {
+        let has = |any, link: &mut Link| Ok(any || link.info("server")?.get("run_id") == Some(id));
+        self.nodes.links().try_fold(false, has)
     }
 
     /// Unless told what to do with them, refuses keys in the databases that will be written.
     pub fn check_empty(&mut self, is_written: impl Fn(u32) -> bool) -> Result<(), LinkError> {
-        if self.existing == Existing::Refuse
-            && let Some((db, _)) =
-                self.link.info("keyspace")?.databases().find(|&(db, _)| is_written(db))
-        {
-            return Err(self.link.error(format_args!(
-                "database {db} holds keys; say which value wins, with --existing keep or replace"
-            )));
+        for link in self.nodes.links().filter(|_| self.existing == Existing::Refuse) {
+            if let Some((db, _)) = link.info("keyspace")?.databases().find(|it| is_written(it.0)) {
+                return Err(link.error(format_args!(
+                    "database {db} holds keys; say which value wins, with --existing keep or replace"
+                )));
+            }
         }
         Ok(())
     }
 
     pub fn select(&mut self, db: Db) -> Result<(), LinkError> {
-        if db != self.db {
+        if db != self.nodes.db() {
             self.settle()?;
-            self.link.text(&["SELECT", &db.to_string()])?;
-            self.db = db;
+            self.nodes.select(db)?;
         }
         Ok(())
     }
@@ -126,8 +118,7 @@ impl Target {
         let mut command: Vec<&[u8]> = vec![b"RESTORE", key, ttl.as_bytes(), payload];
         command.extend(matches!(life, Lifetime::Until(_)).then_some(&b"ABSTTL"[..]));
         command.extend((self.existing == Existing::Replace).then_some(&b"REPLACE"[..]));
-        self.link.send(&command)?;
-        self.in_flight.push(key.into());
+        self.in_flight.push(self.nodes.send(&command)?);
         self.bytes_in_flight += key.len() + payload.len();
         if self.in_flight.len() >= KEYS_IN_FLIGHT || self.bytes_in_flight >= BYTES_IN_FLIGHT {
             self.settle()?;
@@ -137,41 +128,48 @@ impl Target {
 
     /// Reads the replies to all that was sent.
     fn settle(&mut self) -> Result<(), LinkError> {
-        let mut fatal = None;
+        let (mut fatal, mut refused) = (None, Vec::new());
         self.bytes_in_flight = 0;
-        for key in std::mem::take(&mut self.in_flight) {
-            match self.link.receive()? {
-                Value::Text(_) => self.keys += 1,
-                Value::Error(message) if message.starts_with("BUSYKEY") => self.kept += 1,
-                Value::Error(ref message) if let Some(cause) = message.strip_prefix("ERR ") => {
-                    self.leave_out_key(&key, explain(cause));
-                }
-                // Such as a lack of memory, disk or permission, which the next key would meet too.
-                other => _ = fatal.get_or_insert(other),
+        let sent = std::mem::take(&mut self.in_flight);
+        let received = self.nodes.receive(sent, |sent, reply, link| match reply {
+            Value::Text(_) => self.keys += 1,
+            Value::Error(message) if message.starts_with("BUSYKEY") => self.kept += 1,
+            Value::Error(ref message) if let Some(cause) = message.strip_prefix("ERR ") => {
+                refused.push((sent.key().to_vec(), explain(cause).to_owned()));
             }
-        }
-        fatal.map_or(Ok(()), |reply| Err(self.link.unexpected("RESTORE", &reply)))
+            // Such as a lack of memory, disk or permission, which the next key would meet too.
+            other => _ = fatal.get_or_insert_with(|| link.unexpected("RESTORE", &other)),
+        });
+        refused.into_iter().for_each(|(key, cause)| self.leave_out_key(&key, cause));
+        fatal.map_or(received, Err)
     }
 
+    /// In a cluster each node has libraries of its own.
     pub fn load_library(&mut self, code: &[u8]) -> Result<(), LinkError> {
         self.settle()?;
-        let reply = match self.existing {
-            Existing::Replace => self.link.call(&[b"FUNCTION", b"LOAD", b"REPLACE", code])?,
-            Existing::Refuse | Existing::Keep => self.link.call(&[b"FUNCTION", b"LOAD", code])?,
-        };
-        let Value::Error(message) = reply else {
-            self.libraries += 1;
-            return Ok(());
-        };
-        let is_kept = message.starts_with("ERR Library")
-            && message.ends_with("already exists")
-            && (self.existing == Existing::Keep
-                || libraries(&mut self.link)?.is_ok_and(|all| all.iter().any(|it| it == code)));
-        if is_kept {
-            self.kept += 1;
-        } else {
+        let (mut is_loaded, mut refusal) = (false, None);
+        for link in self.nodes.links() {
+            let reply = match self.existing {
+                Existing::Replace => link.call(&[b"FUNCTION", b"LOAD", b"REPLACE", code])?,
+                Existing::Refuse | Existing::Keep => link.call(&[b"FUNCTION", b"LOAD", code])?,
+            };
+            let Value::Error(message) = reply else {
+                is_loaded = true;
+                continue;
+            };
+            let is_kept = message.starts_with("ERR Library")
+                && message.ends_with("already exists")
+                && (self.existing == Existing::Keep
+                    || libraries(link)?.is_ok_and(|all| all.iter().any(|it| it == code)));
+            refusal = refusal.or((!is_kept).then_some(message));
+        }
+        if let Some(message) = refusal {
             let first_line = code.split(|&byte| byte == b'\n').next().unwrap_or_default();
             self.leave_out(1, format_args!("library {}", shown(first_line)), message);
+        } else if is_loaded {
+            self.libraries += 1;
+        } else {
+            self.kept += 1;
         }
         Ok(())
     }
@@ -179,7 +177,8 @@ impl Target {
     /// Sets a hot mark in the selected database, given the arguments of `HOT.MARK`.
     pub fn mark(&mut self, arguments: &[&[u8]]) -> Result<(), LinkError> {
         self.settle()?;
-        if let Value::Error(message) = self.link.call(&[&[&b"HOT.MARK"[..]], arguments].concat())? {
+        let command = [&[&b"HOT.MARK"[..]], arguments].concat();
+        if let Value::Error(message) = self.nodes.first().call(&command)? {
             self.leave_out(1, format_args!("mark {}", shown(&arguments.join(&b' '))), message);
         }
         Ok(())
@@ -187,7 +186,7 @@ impl Target {
 
     /// Names a key that was to go into the selected database.
     pub fn leave_out_key(&mut self, key: &[u8], cause: impl Display) {
-        let db = self.db;
+        let db = self.nodes.db();
         self.leave_out(1, format_args!("key {} for database {db}", shown(key)), cause);
     }
 
@@ -209,7 +208,7 @@ impl Target {
         }
         copied?;
         settled?;
-        match (evicted(&mut self.link)?.saturating_sub(self.evicted_at_start), left_out) {
+        match (self.nodes.evicted()?, left_out) {
             (0, 0) => Ok(()),
             (0, _) => Err("the import is incomplete; what was left out is named above".into()),
             (evicted, _) => {

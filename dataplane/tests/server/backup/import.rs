@@ -121,3 +121,24 @@ fn a_target_that_is_too_small_fails_the_import() {
     add_noise(&mut peer.client(), 1200, 5000);
     fails(&mut import(&peer.address().to_string(), &target), "maxmemory");
 }
+
+#[test]
+fn a_cluster_takes_an_import_and_its_backups_hold_each_key_once() {
+    let (source, home) = (Server::start(1, Engine::Memory), scratch());
+    add_every_type(&mut source.client());
+    add_noise(&mut source.client(), 200, 10);
+    let cluster = crate::harness::Cluster::start_with(2, &[("replicas", "1")]);
+    let output = succeeds(&mut import(&source.address().to_string(), &cluster.nodes[1]));
+    assert!(output.contains("imported 224 keys and 1 libraries"), "{output}");
+
+    let copy = Server::start(2, Engine::Memory);
+    for (node, kept) in cluster.nodes.iter().zip(["kept 0 ", "kept 1 "]) {
+        let file = home.path().join("backup");
+        succeeds(against(node, "backup").arg(&file).arg("--force"));
+        let output =
+            succeeds(against(&copy, "import").arg("--existing=keep").arg("--from").arg(file));
+        // Only the library is on both.
+        assert!(output.contains(kept), "{output}");
+    }
+    assert_same(&mut source.client(), &mut copy.client());
+}
