@@ -17,8 +17,8 @@ pub fn refusal(room: Room, effect: Effect) -> Option<&'static str> {
              free some disk space or delete keys. INFO persistence has the details",
         ),
         (Room::Exhausted, Effect::Grow | Effect::Write) => Some(
-            "MISCONF the disk is full and the log cannot go on, so all writes are refused; \
-             free some disk space. INFO persistence has the details",
+            "MISCONF the disk is full and the log cannot go on, so writes are refused; \
+             free some disk space or flush a database. INFO persistence has the details",
         ),
         _ => None,
     }

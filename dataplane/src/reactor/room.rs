@@ -41,6 +41,8 @@ impl Reactor {
             },
             // It may only read. Its commands are refused one by one.
             _ if command.has(Flag::Script) => return None,
+            // The log's last segment has room for these, and they free the most.
+            _ if matches!(command.name, "flushall" | "flushdb") => return None,
             _ => (command.effect, call.args.size()),
         };
         let refusal = disk::refusal(self.room, effect);

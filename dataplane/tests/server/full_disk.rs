@@ -180,27 +180,16 @@ fn any_other_failure_stops_the_server_and_names_the_file() {
 #[test]
 fn a_real_disk_fills_up_and_is_emptied() {
     let Some(disk) = std::env::var_os("FULL_DIR").map(PathBuf::from) else { return };
-    for (cores, len) in [(1, 3000), (3, 200_000), (2, 400)] {
+    for (cores, len) in [(2, 400), (1, 3000), (3, 200_000)] {
         let mut server = Launch::under(&disk, cores, Engine::Durable).start();
         let mut client = server.client();
         let count = fill(&mut client, len);
         println!("{cores} cores took {} MB", (count * len as u64) >> 20);
-
-        // Another program takes the rest, and whatever the server gives back.
-        let mut other = File::create(disk.join("other")).unwrap();
-        let mut take_all = || while other.write_all(&[1; 4096]).is_ok() {};
-        for _ in 0..2 {
-            take_all();
-            assert_holds(&mut server.client(), count / 10, len);
-            server.kill();
-            take_all();
-            server.restart();
-        }
-        let mut client = server.client();
-        assert_refuses_growth(&mut client);
-        assert_holds(&mut client, count, len);
-        for numbers in groups(count, len).filter(|numbers| numbers.start >= count / 2) {
-            let line = numbers.fold("DEL".to_owned(), |line, number| format!("{line} key{number}"));
+        let deletes = |count: u64| {
+            let doomed = groups(count, len).filter(move |numbers| numbers.start >= count / 2);
+            doomed.map(|it| it.fold("DEL".to_owned(), |line, number| format!("{line} key{number}")))
+        };
+        for line in deletes(count) {
             wait_until("a delete", || matches!(client.run(&line), Value::Integer(1..)));
         }
         wait_for_writes(&mut client);
@@ -208,7 +197,18 @@ fn a_real_disk_fills_up_and_is_emptied() {
         let huge = client.info("disk_free") as usize;
         assert_misconf(&set(&mut client, count, huge.min(500 << 20)));
 
-        fill(&mut client, len);
+        // Another program takes the rest, and whatever the server gives back.
+        let mut other = File::create(disk.join("other")).unwrap();
+        for _ in 0..2 {
+            server.kill();
+            while other.write_all(&[1; 4096]).is_ok() {}
+            server.restart();
+            assert_holds(&mut server.client(), count / 2, len);
+        }
+        let mut client = server.client();
+        assert_refuses_growth(&mut client);
+        // These may use up the reserve.
+        deletes(count / 2).for_each(|line| drop(client.run(&line)));
         assert_eq!(client.run("FLUSHALL"), Value::ok());
         wait_for_writes(&mut client);
         fs::remove_file(disk.join("other")).unwrap();

@@ -124,6 +124,9 @@ impl Checkpoints {
         // A fold that gets as far as a clear has next to nothing to write.
         if schedule.cleared.load(SeqCst) > progress.checkpointed.load(SeqCst) {
             *frugal_bytes = u64::MAX;
+            if attempts.is_failing() {
+                attempts.space().spend_for_clear()?;
+            }
         }
         let taken = attempts.run(|_| {
             let fold_bytes = || schedule.fold_bytes().min(*frugal_bytes);

@@ -211,6 +211,14 @@ impl Space {
         len < reserve.len && self.resize(&mut reserve, len).is_ok()
     }
 
+    /// Gives back room for small files even from the half that is kept for a start. It is for the
+    /// checkpoint of a clear, which frees much more.
+    pub(super) fn spend_for_clear(&self) -> Result<()> {
+        let (mut reserve, half) = (lock(&self.reserve), self.half_reserve.load(SeqCst));
+        let len = reserve.len.saturating_sub(SMALL_FILES);
+        if reserve.len <= half && len >= half / 2 { self.resize(&mut reserve, len) } else { Ok(()) }
+    }
+
     /// For a start, which may also use the half that is kept for it.
     pub(super) fn spend_all(&self) -> Result<()> {
         self.resize(&mut lock(&self.reserve), 0)
@@ -257,7 +265,11 @@ impl Space {
         // A margin keeps a disk that is just at the floor from refusing every other write.
         let floor = self.floor + if reserve.announced >= Room::Scarce { self.floor / 8 } else { 0 };
         let spare = (self.free_bytes() + reserve.len).saturating_sub(2 * half);
-        let wanted = if spare >= floor && !is_short { 2 * half } else { half.max(reserve.len) };
+        let wanted = match is_short {
+            true => reserve.len,
+            false if spare >= floor => 2 * half,
+            false => half.max(reserve.len),
+        };
         let is_refilled = match self.resize(&mut reserve, wanted) {
             Ok(()) => wanted == 2 * half,
             Err(error) if error.is_lack_of_room() => {
