@@ -131,6 +131,10 @@ fn randomkey(view: &mut View<'_>, _: &Call<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn swapdb(view: &mut View<'_>, call: &Call<'_>, reply: &mut Reply) -> Outcome {
+    // It would swap this node's copies of other nodes' buckets too, and no backup would follow.
+    if view.node.cluster.is_some() {
+        return Err(CommandError::other("SWAPDB is not allowed in cluster mode"));
+    }
     let a = parse::int32(&call.args[1]).or(Err(CommandError::other("invalid first DB index")))?;
     let b = parse::int32(&call.args[2]).or(Err(CommandError::other("invalid second DB index")))?;
     let (a, b) = (parse::db(a)?, parse::db(b)?);
