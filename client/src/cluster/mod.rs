@@ -216,7 +216,9 @@ fn outcome(result: Result<(&Value, bool), &Error>, is_zone: bool) -> Outcome {
             Outcome::Declined { lastingly: error.code() != "TRYAGAIN" }
         }
         Ok((Value::Error(error), hot)) => match error.code() {
-            "CLUSTERDOWN" | "NOREPLICAS" | "TRYAGAIN" => Some(Outcome::NotRun),
+            "CLUSTERDOWN" | "NOREPLICAS" => Some(Outcome::NotRun),
+            // A script may choose this code for an error of its own, after it has written.
+            "TRYAGAIN" if error.message().ends_with("has not run") => Some(Outcome::NotRun),
             "MOVED" => moved(error.message()),
             _ => None,
         }

@@ -76,6 +76,13 @@ impl View<'_> {
             && permit().writes == Verdict::NoReplicas
     }
 
+    /// Whether a script's command is on whole databases, and has to be refused.
+    pub fn lacks_buckets_for(&self, call: &Call<'_>) -> bool {
+        call.resolved.key_at == 0
+            && super::databases::COMMANDS.iter().any(|it| it.name == call.name())
+            && self.check_all_served(call.resolved.command.writes()).is_err()
+    }
+
     /// In a cluster, the time against which to check the requests that have come so far.
     #[inline]
     pub fn lease_time(&self) -> Option<Time> {
@@ -108,7 +115,7 @@ impl View<'_> {
     }
 
     /// Whether the node serves all of its buckets, for a command on whole databases.
-    pub fn check_all_served(&mut self, writes: bool) -> Outcome {
+    pub fn check_all_served(&self, writes: bool) -> Outcome {
         let Some(now) = self.lease_time() else { return Ok(()) };
         let replicas = self.partitions.iter().flatten().filter_map(|it| it.replica.as_ref());
         for permit in replicas.flat_map(|replica| replica.permits()) {

@@ -321,7 +321,10 @@ impl Execution<'_, '_> {
     fn slot_refusal(&self, call: &Call<'_>) -> Option<&'static str> {
         let (declared, keys) = (self.call.slot(), call.resolved.command.keys);
         let mut slots = keys.positions(call.args).map(|at| heatsink_wire::slot(call.args.at(at)));
-        if slots.all(|slot| Some(slot) == declared) {
+        if self.view.lacks_buckets_for(call) {
+            // Clients repeat a request after TRYAGAIN, and the script may have written already.
+            Some("ERR Script attempted to access a whole database while some slots are not served")
+        } else if slots.all(|slot| Some(slot) == declared) {
             self.view.lacks_replicas_for(call).then_some(crate::commands::replication::NO_REPLICAS)
         } else if declared.is_some() {
             Some("ERR Script attempted to access keys that do not hash to the same slot")

@@ -43,7 +43,10 @@ impl Default for Desk {
 impl Desk {
     /// Has an edit made. Its caller is answered once etcd has it, and this node follows it.
     pub fn submit(&self, edit: Edit) -> Outcome {
-        let full = CommandError::Coded("TRYAGAIN", "1,024 changes of marks wait for etcd".into());
+        let full = CommandError::Coded(
+            "TRYAGAIN",
+            "1,024 changes of marks wait for etcd; the command has not run".into(),
+        );
         Err(self.0.try_send(Some(edit)).map_or(full, |()| CommandError::Parked))
     }
 

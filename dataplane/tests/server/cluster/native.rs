@@ -64,6 +64,7 @@ fn every_kind_of_call_finds_its_nodes() {
     let expected = (0..100).rev().map(|it| Some(it.to_string().into())).chain([None]);
     assert_eq!(values, Vec::from_iter(expected));
     assert_eq!(code(call(&client, "MSET k1 1 k2 2")), "CROSSSLOT");
+    assert_eq!(code(call(&client, "SWAPDB 0 3")), "ERR");
 
     let mut pipeline = Pipeline::new();
     let queued = Vec::from_iter(keys.iter().map(|key| (pipeline.incr(key), pipeline.get(key))));
@@ -102,6 +103,9 @@ fn every_kind_of_call_finds_its_nodes() {
             );
         }
     }
+    let limiter = Script::new("redis.call('INCR', KEYS[1]) return {err = 'TRYAGAIN later'}");
+    assert_eq!(code(client.run_script(&limiter, ["calls"], [0])), "TRYAGAIN");
+    assert_eq!(client.get("calls").unwrap().unwrap(), "1", "the script has run once");
     let mut atomic = Pipeline::atomic();
     _ = (atomic.incr("k1"), atomic.incr("k2"));
     assert_eq!(code(client.run(atomic)), "CROSSSLOT");

@@ -110,6 +110,8 @@ fn writes_need_a_backup_but_not_etcd() {
         let words: Vec<_> = write.split(' ').map(|word| word.trim_matches('"')).collect();
         assert!(client.call(&words).error().starts_with("NOREPLICAS"), "{write}");
     }
+    let flushed = client.call(&["EVAL", "return redis.call('FLUSHDB')", "0"]);
+    assert!(flushed.error().starts_with("ERR"), "a client would repeat it after {flushed:?}");
     assert!((count..=count + 1).contains(&client.run(&format!("GET {key}")).integer()));
     cluster.nodes[1].process.signal(libc::SIGCONT);
     assert!(persist(&mut client, &format!("INCR {key}")).integer() > count);
