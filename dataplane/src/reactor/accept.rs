@@ -120,6 +120,8 @@ impl Reactor {
             connection.starved = false;
         }
         drop(details);
+        // Another core may have received its first requests after this turn read the clock.
+        self.follow_leases();
         self.tend(connection);
     }
 }
