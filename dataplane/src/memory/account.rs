@@ -65,9 +65,10 @@ impl Account {
     }
 }
 
-fn statement(data: &Shard) -> Statement {
+fn statement(data: &mut Shard) -> Statement {
     let databases = std::array::from_fn(|db| data.usage_of(db as Db));
-    Statement { databases, bytes: data.cached_bytes() }
+    let spared = std::array::from_fn(|db| data.leads_few_keys(db as Db));
+    Statement { databases, bytes: data.cached_bytes(), spared }
 }
 
 impl Partition {
@@ -78,7 +79,7 @@ impl Partition {
         let (grown, changed) = account.drift(&self.data);
         if changed > memory.step.load(Relaxed)
             || (occasion != Occasion::Within && memory.is_in_debt(account.shard))
-            || (occasion == Occasion::Exactly && statement(&self.data) != account.reported)
+            || (occasion == Occasion::Exactly && statement(&mut self.data) != account.reported)
         {
             self.pay(node, occasion, grown);
         }

@@ -9,12 +9,17 @@ use heatsink_engine::{Scope, Totals};
 use super::rules::{COMMON, DBS, POOLS, Pool, Rules};
 use crate::settings::Victims;
 
+/// Spared keys are evicted after all once a limit is passed by one part in this many.
+const OVERDRAFT_SHARE: usize = 16;
+
 /// What one shard holds, or all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Statement {
     pub databases: [Totals; DBS],
     /// With what belongs to no user's database.
     pub bytes: usize,
+    /// In a cluster, the databases in which it is the turn of other nodes to evict.
+    pub spared: [bool; DBS],
 }
 
 impl Statement {
@@ -135,7 +140,7 @@ impl Ledger {
         if let Some(Debt { pool, bytes, .. }) = paid {
             self.set_debt(shard, pool, self.accounts[shard].owed[pool].saturating_sub(bytes));
         }
-        let (account, now) = (&mut self.accounts[shard], statement.evictable(&self.rules));
+        let (now, account) = (self.liable(statement), &mut self.accounts[shard]);
         let mut grown = [0; POOLS];
         for (db, (new, old)) in
             statement.databases.iter().zip(&account.statement.databases).enumerate()
@@ -152,6 +157,22 @@ impl Ledger {
         for (pool, bytes) in left.into_iter().enumerate() {
             self.charge(shard, pool, bytes);
         }
+    }
+
+    /// What a shard can be asked to evict. Nodes that hold the same buckets are full together, and
+    /// the one that noticed first would otherwise evict for all, until it had no key of its own.
+    fn liable(&self, statement: &Statement) -> [(usize, usize); POOLS] {
+        let fits =
+            |used: usize, limit: usize| used.saturating_sub(limit) <= limit / OVERDRAFT_SHARE;
+        let mut liable = *statement;
+        for db in (0..DBS).filter(|&db| statement.spared[db]) {
+            if fits(self.used(), self.rules.limit)
+                && fits(self.sum.databases[db].bytes, self.rules.quotas[db])
+            {
+                liable.databases[db] = Totals::default();
+            }
+        }
+        liable.evictable(&self.rules)
     }
 
     /// Shares out what is past the limits. Returns what has to come out of `writer`'s growth itself.

@@ -115,3 +115,15 @@ fn the_engine_knows_the_allocators_sizes() {
         );
     }
 }
+
+#[test]
+fn spared_keys_go_only_once_the_limit_is_well_passed() {
+    let mut model = Model::new(rules(32, &[]));
+    model.shards[0].spared[0] = true;
+    model.write(0, 0, 33 * MB, ALL);
+    assert_eq!(model.ledger.used(), 33 * MB);
+    for _ in 0..64 {
+        model.write(0, 0, MB / 4, ALL);
+        assert!(model.ledger.used() < 35 * MB, "{}", model.ledger.used());
+    }
+}

@@ -30,6 +30,21 @@ impl Shard {
         self.tables[usize::from(db)].totals()
     }
 
+    /// Whether, in a cluster of the memory engine, the buckets that the shard leads have clearly
+    /// fewer of a database's keys than those that it follows. It can evict only from the former.
+    pub fn leads_few_keys(&mut self, db: Db) -> bool {
+        let table = &mut self.tables[usize::from(db)];
+        let keys = table.totals().keys;
+        let Some(ledger) = self.ledger.as_ref().filter(|it| it.is_volatile && keys > 0) else {
+            return false;
+        };
+        let rows = table.by_bucket(ledger.bucket_of);
+        let (led, led_keys) = ledger.led.iter().fold((0, 0), |(led, keys), bucket| {
+            (led + 1, keys + rows[usize::from(bucket)] as usize)
+        });
+        4 * led_keys * ledger.held() < 3 * keys * led
+    }
+
     /// How many keys have been evicted since the start.
     pub fn evicted(&self) -> u64 {
         self.evictor.evicted

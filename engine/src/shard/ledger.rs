@@ -108,6 +108,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    /// Of how many buckets the shard has a whole copy.
+    pub fn held(&self) -> usize {
+        self.accounts.iter().filter(|it| it.progress != [0; 2]).count()
+    }
+
     /// Notes that the open record changes a bucket, and returns where its changes go.
     pub fn open(&mut self, bucket: u16) -> &mut Vec<u8> {
         let account = &mut self.accounts[usize::from(bucket)];

@@ -1,6 +1,7 @@
 //! Replication between real processes: what survives, and who answers meanwhile.
 
 mod data;
+mod eviction;
 mod failures;
 mod serving;
 
