@@ -50,8 +50,8 @@ fn write(shard: &mut Shard, rng: &mut Rng, scale: usize) {
 fn ship(from: &mut Shard, to: &mut Shard, is_partial: bool) {
     from.seal(None);
     for it in from.shipments() {
-        check_changes(&it.changes, it.bucket, bucket_of).unwrap();
-        to.apply(it.bucket, &it.changes, is_partial).unwrap();
+        check_changes(&it.changes, it.bucket, bucket_of).expect("they are well formed");
+        to.apply(it.bucket, &it.changes, is_partial).expect("they fit the copy");
     }
     to.seal(None);
 }
@@ -71,7 +71,7 @@ fn contents(shard: &mut Shard) -> BTreeMap<(u16, Vec<u8>), Vec<String>> {
                 });
                 Ok::<(), ()>(())
             };
-            row.each_piece(db, note).unwrap();
+            row.each_piece(db, note).expect("noting cannot fail");
             pieces.sort();
             all.insert((db, row.key().to_vec()), pieces);
         }
