@@ -38,12 +38,12 @@ fn write(shard: &mut Shard, rng: &mut Rng, scale: usize) {
                 true => names.for_each(|name| _ = set.remove(name.as_bytes(), changes)),
                 false => names.for_each(|name| _ = set.insert(name.as_bytes(), changes)),
             })
-            .unwrap(),
+            .expect("a name keeps its kind"),
         _ => shard
             .edit_or_create(db, key, |list: &mut List, changes| {
                 names.take(200).for_each(|it| list.push(End::Left, it.as_bytes().into(), changes));
             })
-            .unwrap(),
+            .expect("a name keeps its kind"),
     }
 }
 
