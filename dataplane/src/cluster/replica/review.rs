@@ -115,12 +115,12 @@ impl Replica {
     }
 
     /// A node that was struck from the table can be neither asked nor ejected. Its lease and its zone
-    /// copies may outlast its place there, so a new primary waits for them as for a silent one's.
+    /// copies may outlast its place there, so whoever leads next waits as for a silent one's.
     pub(super) fn outwait_struck(&mut self, now: Time, bucket: Bucket, old: &Table) {
         let (it, table) = (&mut self.holdings[usize::from(bucket)], &self.table);
         let mut members =
             old.buckets.get(usize::from(bucket)).into_iter().flat_map(|it| it.in_sync());
-        if it.role.lead().is_some_and(|lead| lead.phase == Phase::Levelling)
+        if it.role.lead().is_none_or(|lead| lead.phase == Phase::Levelling)
             && members.any(|node| table.node(node).is_none())
         {
             let copies_end = it.quiet_from.max(now) + at_least(self.timing.copy_term);

@@ -216,6 +216,19 @@ fn a_primary_that_is_forgotten_keeps_its_lease() {
     world.change(|table| crate::cluster::controller::strike(table, id(0)));
     world.run(2000 * STEP);
     assert_eq!(world.verdict(1), Verdict::Wait);
-    world.run(1000 * STEP);
+    world.run(2000 * STEP);
     assert_eq!(world.verdict(1), Verdict::Run);
+}
+
+#[test]
+fn a_forgotten_primary_keeps_its_lease_if_its_heir_is_replaced_at_once() {
+    let mut world = World::new();
+    world.run(3000 * STEP);
+    world.hosts[0].is_reachable = false;
+    world.hosts[1].is_reachable = false;
+    world.change(|table| crate::cluster::controller::strike(table, id(0)));
+    world.hosts[1].is_reachable = true;
+    world.change(|table| table.buckets[0].promote(id(2)));
+    world.run(4000 * STEP);
+    assert_eq!(world.verdict(2), Verdict::Run);
 }
