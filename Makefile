@@ -2,7 +2,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 .PHONY: help build run cluster test lint bench bench-peers bench-client bench-stampede bench-hot-keys
-.PHONY: bench-cluster bench-endurance tune profile package
+.PHONY: bench-cluster bench-endurance tune profile fuzz package
 .PHONY: bench-hotzone bench-storage test-applications tools settings-doc commands-doc
 .PHONY: simulate test-partitions
 # Targets share .tools and cargo's lock, and a benchmark needs the machine to itself.
@@ -59,6 +59,7 @@ simulate: ## Simulate 100,000 clusters under faults; SIM_SEEDS=n for more, SIM_S
 
 lint: ## Check formatting, clippy, rustdoc, shell, Python and TypeScript
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check fuzz/src/main.rs
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --all-features --no-deps
 	scripts/lint-scripts
@@ -92,6 +93,9 @@ tune: build ## Sweep the merge window and cap, plot them, and recommend settings
 profile: build ## Draw a flame graph of the server under load
 	perf=$$(scripts/tool perf); \
 	PATH="$$perf:$$PATH" $(WITH_SETTINGS) $(RELEASE)/heatsink-bench profile --out $(TARGET) $(BENCH_FLAGS) $(ARGS)
+
+fuzz: ## Fuzz each reader of outside bytes for ten minutes; ARGS='60 resp' chooses
+	scripts/fuzz $(ARGS)
 
 package: ## Make a .deb and a tarball in target/dist
 	cargo build --locked --release --package heatsink

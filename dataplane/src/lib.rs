@@ -11,6 +11,8 @@ pub mod cli;
 pub mod cluster;
 mod commands;
 mod doctor;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod glob;
 pub mod hot;
 mod lease;

@@ -79,7 +79,8 @@ pub fn dump(row: &Row, limit: usize) -> Result<Vec<u8>> {
     Ok(seal(out.finish()?, version))
 }
 
-fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
+/// Ends a payload with its version and checksum.
+pub fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
     bytes.extend(version.to_le_bytes());
     bytes.extend(CHECKSUM.checksum(&bytes).to_le_bytes());
     bytes

@@ -9,7 +9,7 @@ mod write;
 use heatsink_engine::{Piece, SYSTEM_DB};
 
 pub use read::{ReadError, read};
-pub(super) use write::{Encoder, Packer};
+pub(crate) use write::{Encoder, Packer};
 
 const SIGNATURE: &[u8; 8] = b"HEATBACK";
 const VERSION: u32 = 1;
