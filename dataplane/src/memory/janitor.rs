@@ -27,6 +27,8 @@ const REST_AFTER_FAILURE: u32 = 20;
 const RECEIVE_BYTES: usize = 8 * MB;
 /// Waste below this and an eighth of the rows is not worth a round of compaction.
 const SPARE_BYTES: usize = 12 * MB;
+/// Half-used huge pages cost some 30 MB, which a `maxmemory` below this has no room for.
+const LEAST_FOR_HUGE_PAGES: u64 = 256 << 20;
 
 /// The resident memory of the process, unless there is no `/proc`.
 pub fn resident_bytes() -> Option<usize> {
@@ -45,6 +47,9 @@ impl Janitor {
             return Ok(Self(None));
         };
         allocator::purge_in_small_pieces();
+        if (1..LEAST_FOR_HUGE_PAGES).contains(&node.settings.current().maxmemory) {
+            rustix::thread::disable_transparent_huge_pages(true)?;
+        }
         let thread = thread::Builder::new().name("janitor".into());
         Ok(Self(Some(thread.spawn(move || Watch::new(&node, resident).run())?)))
     }
