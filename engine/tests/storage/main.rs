@@ -1,5 +1,7 @@
 //! Durable storage, through its public interface and the files it leaves.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test and its helpers fail")]
+
 mod check;
 mod cold;
 mod collections;
