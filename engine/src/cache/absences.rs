@@ -6,6 +6,7 @@ use crate::storage::Seq;
 use crate::table::Table;
 
 /// Two generations of notes, so that old ones go a table at a time. A row outranks a note.
+/// Each holds the record in which its key first went missing, or 0 if that was earlier.
 #[derive(Default)]
 pub(crate) struct Absences {
     /// The younger first, each with the last record that the tree needs to agree with all of it.
@@ -20,11 +21,25 @@ impl Absences {
 
     /// Notes that `key` is absent as of record `seq`.
     pub fn add(&mut self, key: Key<'_>, seq: Seq) {
-        let (table, last) = &mut self.generations[0];
+        let [(table, last), (older, _)] = &mut self.generations;
         if table.find(key).is_none() {
-            table.insert(key, Value::Plain(&[]), None);
+            let since = if older.find(key).is_some() { 0 } else { seq };
+            table.insert(key, Value::Plain(&since.to_le_bytes()), None);
         }
         *last = seq.max(*last);
+    }
+
+    /// Takes back a note that was made in record `seq`, in which the key has come back. No
+    /// checkpoint can lack such a key, and a scan must not take it for one that was gone.
+    #[inline]
+    pub fn retract(&mut self, key: Key<'_>, seq: Seq) {
+        for (table, _) in self.generations.iter_mut().filter(|(_, last)| *last == seq) {
+            if let Some((slot, _)) = table.find(key)
+                && *table.row(slot).value() == seq.to_le_bytes()
+            {
+                table.remove(slot);
+            }
+        }
     }
 
     /// Comes before the key's row leaves memory, after which an old note would speak for it.

@@ -208,6 +208,14 @@ impl Shard {
         let stamp = self.journal.as_ref().map_or(0, Journal::stamp);
         let mut row = Row::stamped(key.bytes, value, deadline, stamp);
         row.touch();
+        self.enter(db, key, row)
+    }
+
+    #[inline]
+    fn enter(&mut self, db: Db, key: Key<'_>, row: Row) -> Slot {
+        if let (Some(cache), Some(journal)) = (&mut self.cache, &self.journal) {
+            cache.shelf(db).absent.retract(key, journal.open());
+        }
         self.tables[usize::from(db)].insert_row(key.hash, row)
     }
 
@@ -286,7 +294,7 @@ impl Shard {
         let is_new = row.key() == key.bytes && row.parts().is_none_or(|parts| parts.id == 0);
         let mut row = if is_new { row } else { row.renamed(key.bytes) };
         row.touch();
-        let slot = self.tables[usize::from(db)].insert_row(key.hash, row);
+        let slot = self.enter(db, key, row);
         self.change(db, key, slot, |_| {});
     }
 

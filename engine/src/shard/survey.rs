@@ -163,8 +163,8 @@ impl Shard {
     }
 
     /// Visits about `count` live keys, and returns where to go on, unless that is the end. A key
-    /// that exists throughout a scan is visited. It is visited only once, unless its last
-    /// write is not yet checkpointed, or keys move between memory and disk meanwhile.
+    /// that exists throughout a scan is visited. It is visited only once, unless keys are
+    /// written, or move between memory and disk, meanwhile.
     pub fn scan_keys(
         &mut self,
         db: Db,
@@ -207,7 +207,7 @@ impl Shard {
         let (now, cache, journal) = (self.now, self.cache.as_ref()?, self.journal.as_ref()?);
         let checkpointed = cache.source.tree.checkpointed();
         let notes = &cache.shelves[usize::from(db)].absent;
-        if journal.latest() <= checkpointed {
+        if journal.latest() <= checkpointed && notes.is_empty() {
             return None;
         }
         let is_partial = self.is_partial_in(db);
@@ -215,13 +215,15 @@ impl Shard {
         let mut found = 0;
         while let Some(from) = next.filter(|_| found < count && step <= count.max(STEP_KEYS)) {
             next = self.tables[usize::from(db)].scan(from, step, |row| {
+                // A checkpoint may yet end between the key's removal and its return. So a row
+                // with a note is visited here, and never in the tree.
+                let has_note = notes.has(Key::new(row.key()));
                 let is_stored = record_of(row.stamp(), journal.open()) <= checkpointed;
-                if row.is_expired(now) || is_stored {
+                if row.is_expired(now) || (is_stored && !has_note) {
                     return;
                 }
                 found += 1;
-                // With a note, a checkpoint may yet end between the key's removal and its return.
-                if !is_partial || notes.has(Key::new(row.key())) {
+                if has_note || !is_partial {
                     visit(row.key(), row.kind());
                 } else {
                     doubtful.push((row.key().to_vec(), row.kind()));
@@ -257,7 +259,9 @@ impl Shard {
         let (listed, next) = self.list(db, from, count, idle);
         for listed in listed {
             let key = Key::new(&listed.key);
+            let has_note = self.cache().shelf(db).absent.has(key);
             let kind = match self.peek(db, key) {
+                _ if has_note => None,
                 Some(row) => Some(row.kind()).filter(|_| !row.is_expired(self.now)),
                 None if self.knows(db, key) || listed.is_expired(self.now) => None,
                 None => Kind::ALL.get(usize::from(listed.kind)).copied(),

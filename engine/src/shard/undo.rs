@@ -57,6 +57,9 @@ impl Shard {
         let present = table.find(key).map(|(slot, _)| slot).map(|slot| table.remove(slot));
         let (mut row, displaced) = match (step, present) {
             (Step::Remove, present) => {
+                if let Some(journal) = &self.journal {
+                    crate::cache::note_removal(&mut self.cache, db, key, journal.open());
+                }
                 return present.into_iter().for_each(|it| self.discard(db, it));
             }
             (Step::Value(value, deadline), present) => {
@@ -70,7 +73,7 @@ impl Shard {
             (step, present) => (revert(log, present.expect("later steps are undone"), step), None),
         };
         row.set_stamp(self.journal.as_ref().map_or(0, Journal::stamp));
-        table.insert_row(key.hash, row);
+        self.enter(db, key, row);
         displaced.into_iter().for_each(|row| self.discard(db, row));
     }
 

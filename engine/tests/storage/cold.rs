@@ -189,6 +189,20 @@ fn a_scan_meets_keys_that_are_replaced_under_it() {
 }
 
 #[test]
+fn a_deleted_key_stays_deleted_when_its_return_is_undone() {
+    let folder = Folder::in_memory();
+    let (mut node, key) = (start(&folder), Key::new(b"key"));
+    node.shard.put(0, key, b"old"[..].into(), Expiry::Never);
+    node.shard.put(0, Key::new(b"other"), b""[..].into(), Expiry::Never);
+    chill(&mut node);
+    assert!(node.shard.delete(0, key));
+    node.shard.begin_undo();
+    node.shard.put(0, key, b"new"[..].into(), Expiry::Never);
+    node.shard.undo();
+    assert!(node.shard.get(0, key).is_none());
+}
+
+#[test]
 fn reading_ahead_ends_early_when_rows_turn_out_large() {
     let folder = Folder::in_memory();
     let (mut node, value) = (start(&folder), vec![7; 512 << 10]);

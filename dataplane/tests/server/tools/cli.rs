@@ -37,7 +37,8 @@ fn it_loads_lists_and_sizes_keys() {
     assert!(sizes.contains("found large has 50000 bytes"), "{sizes}");
     assert!(sizes.contains("found queue has 1000 items"), "{sizes}");
     let memory = output(&mut cli(&server, "--memkeys")).replace(['"', '\''], "");
-    assert!(memory.contains("found large has 50"), "{memory}");
+    // 50,000 bytes, in the allocator's next size class.
+    assert!(memory.contains("found large has 57"), "{memory}");
 
     let mut stat = cli(&server, "--stat -i 0.01").stdout(Stdio::piped()).spawn().unwrap();
     let row = BufReader::new(stat.stdout.take().unwrap()).lines().nth(2);

@@ -98,8 +98,9 @@ pub struct ValueWriter {
     hasher: Xxh3Default,
     len: u64,
     scratch: Vec<u8>,
-    /// By file: an offset, and the bytes from there on.
-    windows: foldhash::HashMap<u64, (u32, Vec<u8>)>,
+    /// By tree and file: an offset, and the bytes from there on. A change of cores reads from
+    /// several trees, whose files have the same numbers.
+    windows: foldhash::HashMap<(usize, u64), (u32, Vec<u8>)>,
 }
 
 impl ValueWriter {
@@ -125,10 +126,10 @@ impl ValueWriter {
     pub fn relocate(&mut self, from: &ValueFile, address: Address) -> Result<Address> {
         let (mut windows, mut alone) = (std::mem::take(&mut self.windows), (0, Vec::new()));
         let (offset, len) = (address.offset, address.stored_len as usize);
+        let file = (Arc::as_ptr(&from.claim.shelf).addr(), address.file);
         let has_window = len <= WINDOW_BYTES / 4
-            && (windows.len() < MOST_WINDOWS || windows.contains_key(&address.file));
-        let (start, bytes) =
-            if has_window { windows.entry(address.file).or_default() } else { &mut alone };
+            && (windows.len() < MOST_WINDOWS || windows.contains_key(&file));
+        let (start, bytes) = if has_window { windows.entry(file).or_default() } else { &mut alone };
         if offset < *start || (offset - *start) as usize + len > bytes.len() {
             let ahead = if has_window { from.len.saturating_sub(offset.into()) } else { 0 };
             *start = offset;
