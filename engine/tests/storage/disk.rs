@@ -44,6 +44,9 @@ struct State {
     among: &'static str,
     struck: Option<(Fault, PathBuf)>,
     is_off: bool,
+    /// Only appends have followed a refusal for room. They flush the buffers of files that are
+    /// being given up, so nobody would report their fault.
+    is_giving_up: bool,
     /// Files that were appended to, with the length that is durable.
     unsynced: BTreeMap<PathBuf, u64>,
     /// Renames that are not durable: from, to, and what was replaced.
@@ -146,7 +149,8 @@ enum Call {
 impl State {
     /// The error number with which `call` fails, if it does.
     fn admit(&mut self, root: &Path, path: &Path, call: Call) -> Result<(), c_int> {
-        let counts = path.to_string_lossy().contains(self.among);
+        self.is_giving_up &= matches!(call, Call::Append(_));
+        let counts = !self.is_giving_up && path.to_string_lossy().contains(self.among);
         if let Some((fault, _)) = self.planned.take_if(|(_, left)| counts && *left == 0) {
             self.struck = Some((fault, path.into()));
             self.is_off = fault == Fault::PowerCut;
@@ -162,6 +166,7 @@ impl State {
             _ => 0,
         };
         if growth > 0 && self.capacity.is_some_and(|most| bytes_below(root) + growth > most) {
+            self.is_giving_up = true;
             return Err(if self.is_quota { libc::EDQUOT } else { libc::ENOSPC });
         }
         match call {
