@@ -46,7 +46,7 @@ fn serve(values: &Values) -> Result<(), Failure> {
         address = %server.address(),
         tls = values.tls_cert_file.is_some().then_some(true),
         plaintext = server.plaintext_address().map(tracing::field::display),
-        unixsocket = values.unixsocket.as_ref().map(tracing::field::debug),
+        unixsocket = values.unixsocket.as_ref().map(|path| path.to_string_lossy()).as_deref(),
         metrics = server.metrics_address().map(tracing::field::display),
         cores = values.cores,
         engine = %values.engine,

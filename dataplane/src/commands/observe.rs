@@ -26,9 +26,9 @@ impl<'a> Call<'a> {
                 "auth" => at > 0,
                 "hello" => follows(at, 1, b"auth") || follows(at, 2, b"auth"),
                 "config|set" => {
-                    at > 2
-                        && at % 2 == 1
-                        && args[at - 1].to_ascii_lowercase().windows(4).any(|it| it == b"pass")
+                    // A name may be out of place, or be one of Redis's, such as `masterauth`.
+                    let hints = |it: &[u8]| matches!(it, b"pass" | b"auth" | b"etcd");
+                    at > 2 && args[at - 1].to_ascii_lowercase().windows(4).any(hints)
                 }
                 "acl|setuser" => at > 1,
                 "acl|dryrun" => at > 3,

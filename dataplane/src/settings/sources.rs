@@ -53,6 +53,14 @@ pub enum LoadError {
         /// What the parser expected.
         cause: String,
     },
+    /// The file has a `[section]`.
+    #[error("{path:?} has the section {name:?}, but settings have none; remove its line")]
+    Section {
+        /// The file.
+        path: PathBuf,
+        /// What stands between the brackets.
+        name: String,
+    },
     /// No setting has this name.
     #[error("unknown setting {name:?} {origin}; remove it, or did you mean {nearest}?")]
     Unknown {
@@ -113,7 +121,10 @@ pub fn load(
     if let Some(path) = flagged_file.or(config.first().map(|(_, path)| Path::new(path))) {
         let origin = Origin::File(path.to_owned());
         for (key, value) in read_file(path)? {
-            let setting = origin.find(&key)?;
+            let setting = origin.find(&key).map_err(|error| match value.is_table() {
+                true => LoadError::Section { path: path.to_owned(), name: key.clone() },
+                false => error,
+            })?;
             match value {
                 toml::Value::String(text) => origin.assign(&mut values, setting, text.as_bytes()),
                 toml::Value::Integer(number) => {
@@ -169,6 +180,10 @@ impl Origin {
             origin: self.clone(),
             value: match setting.placeholder {
                 Password::PLACEHOLDER => REDACTED.to_owned(),
+                // A URL may hold a password.
+                _ if text.contains(&b'@') && text.windows(3).any(|it| it == b"://") => {
+                    REDACTED.to_owned()
+                }
                 _ => String::from_utf8_lossy(text).into_owned(),
             },
             accepts: (setting.accepts)(),
@@ -273,7 +288,15 @@ mod tests {
     }
 
     #[test]
+    fn a_refused_url_does_not_show_its_password() {
+        let message = load_from("", &[], &["--etcd", "http://me:s3cret@host:1"]).unwrap_err();
+        assert!(message.contains("--etcd") && !message.contains("s3cret"), "{message}");
+    }
+
+    #[test]
     fn a_bad_file_is_named() {
+        let message = load_from("[server]\nport = 1\n", &[], &[]).unwrap_err();
+        assert!(message.starts_with("FILE has the section \"server\""), "{message}");
         let message = load_from("port = 1\nmaxmemory = 2gb\n", &[], &[]).unwrap_err();
         assert!(message.starts_with("FILE is not TOML at line 2: "), "{message}");
         let message = load_from("", &[], &["--config", "/dev/zero"]).unwrap_err();
