@@ -150,10 +150,12 @@ impl Reactor {
             all.filter(|it| it.burden.heavy_since.is_some_and(|at| at + GRACE <= self.now));
         let mut overdue: Vec<_> = overdue.map(|it| (it.burden.bytes, it.address)).collect();
         overdue.sort_unstable_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
-        let mut total = self.crowd.total();
+        let (mut total, goal) = (self.crowd.total(), self.crowd.limit / 4 * 3);
+        // The heavy ones may be on another core, or be spared. A light one never pays for them.
+        let share = goal / self.node.clients.count().max(1);
         for (bytes, address) in overdue {
             let holds_up_others = self.crowd.uploads.len() > 1 && self.crowd.uploads[0] == address;
-            if holds_up_others || total.saturating_sub(bytes) > self.crowd.limit / 4 * 3 {
+            if holds_up_others || (bytes > share && total.saturating_sub(bytes) > goal) {
                 total = total.saturating_sub(bytes);
                 self.with_client(address, Self::expel);
             }

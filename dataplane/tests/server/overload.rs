@@ -35,6 +35,21 @@ fn clients_that_do_not_read_are_closed_and_the_others_are_served() {
 }
 
 #[test]
+fn a_light_client_is_not_closed_for_the_heavy_ones() {
+    let (server, mut admin) = tight(1);
+    let queue = |bytes| {
+        let mut client = server.client();
+        assert_eq!(client.run("MULTI"), Value::ok());
+        assert_eq!(client.call(&["SET", "queued", &"x".repeat(bytes)]).text(), "QUEUED");
+        client
+    };
+    let (mut light, _heavy) = (queue(40_000), [queue(9 * MB), queue(9 * MB)]);
+    wait_until("a heavy client to be closed", || admin.info("evicted_clients") > 0);
+    assert_eq!(light.run("EXEC").items(), [Value::ok()]);
+    assert_eq!(admin.info("evicted_clients"), 1);
+}
+
+#[test]
 fn clients_that_keep_up_are_only_slowed() {
     let (server, mut admin) = tight(2);
     let value = "x".repeat(3 * MB);
