@@ -182,7 +182,7 @@ impl User {
             let mut rule = first.to_vec();
             while rule.starts_with(b"(") && !rule.ends_with(b")") {
                 let may_be_secret = first.iter().any(|byte| b"><#!".contains(byte));
-                let shown = if may_be_secret { b"(redacted)" } else { &first[..] };
+                let shown = if may_be_secret { &b"(redacted)"[..] } else { first };
                 let unmatched = || RuleError::Parenthesis(excerpt(shown).into());
                 rule.push(b' ');
                 rule.extend(words.next().ok_or_else(unmatched)?.1);
