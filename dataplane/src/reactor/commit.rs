@@ -114,6 +114,9 @@ impl Reactor {
             self.order.publications.append(&mut unit.publications);
         }
         if unit.requests > 0 {
+            if connection.session.multi.is_none() {
+                connection.burden.excuse();
+            }
             if connection.session.tracking.is_some() {
                 self.fence(connection);
             }

@@ -46,6 +46,18 @@ pub struct Burden {
     pub awaits_upload: bool,
 }
 
+impl Burden {
+    /// Its requests are being answered, so what it holds is waiting for the server.
+    pub fn excuse(&mut self) {
+        self.heavy_since = None;
+    }
+
+    /// How much it may receive at once. A standing receive would take all that its socket holds.
+    pub fn ration(&self) -> Option<u32> {
+        (self.is_crowded && !self.is_uploading).then_some(CROWDED_BYTES as u32)
+    }
+}
+
 impl Crowd {
     fn total(&self) -> usize {
         self.bytes + self.elsewhere

@@ -199,6 +199,7 @@ impl Reactor {
                     GUEST_RATION_BYTES
                 };
                 let ration = connection.is_rationed().then_some(bytes);
+                let ration = ration.or(connection.burden.ration());
                 let receive = self.ring.receive(slot, &connection.socket, ration);
                 connection.receiving = Receiving::On(receive);
             }
